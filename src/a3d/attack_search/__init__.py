@@ -1,0 +1,1 @@
+"""Search for sequences of attacks."""

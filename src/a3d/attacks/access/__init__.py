@@ -1,0 +1,1 @@
+"""How attacks get at a model: cheaply, and past whatever hides its gradients."""

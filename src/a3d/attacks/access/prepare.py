@@ -1,0 +1,84 @@
+"""From the user's classifier to the best oracle for it, judged on a few of its images."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from a3d.attacks.access import rewrite
+from a3d.attacks.access.mend import Mender, mended
+from a3d.attacks.access.oracle import Bill, Oracle, View, charge
+from a3d.attacks.access.soften import softened
+from a3d.attacks.access.unwrap import Trail, Unwrapper
+from a3d.attacks.goal import Batch
+from a3d.attacks.losses import hinge
+from a3d.core import devices, rows
+from a3d.core.classifier import Classifier
+from a3d.core.threat import length
+
+DRAWS = 20
+"""Passes averaged per gradient of a random model, as in AutoAttack."""
+HEAVY = 100_000
+"""Values per image from which a model gains by channels-last and by bfloat16."""
+
+
+def is_random(classifier: Classifier, probe: Batch, bill: Bill) -> bool:
+    """Whether equal passes give unequal scores."""
+    probe = rows.take(probe, slice(2))
+    charge(bill.forwards, probe.index, 4)
+    first, *repeats = (classifier.exact(probe.origin).nan_to_num(neginf=0) for _ in range(4))
+    return any(not torch.allclose(first, scores, rtol=0, atol=1e-5 * float(first.std())) for scores in repeats)
+
+
+def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> tuple[Oracle, bool, list[str]]:
+    """The oracle, whether the model's gradient is cut somewhere, and what was found about its output."""
+    probe = rows.take(probe, slice(4))
+    charge(bill.forwards, probe.index)
+    mender = Mender(probe.origin.detach().requires_grad_())
+    with torch.enable_grad(), Trail(len(probe.origin), classifier.classes) as trail, devices.full_precision(classifier.device):
+        output = mender.run(classifier)
+    unwrap = Unwrapper.fit(trail.stages, output)
+    logits = unwrap.finish(output if unwrap.stage is None else trail.stages[unwrap.stage]).detach()
+    rounding = 2e-5 * float(logits.nan_to_num(neginf=0).abs().amax(1).median())
+    oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, rounding)
+    if random:
+        oracle = replace(oracle, random=True, draws=DRAWS)
+    else:
+        oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
+    rescue = partial(softened, partial(mended, oracle.view, bypass=True), 0.3)
+    return replace(oracle, rescue=rescue), bool(mender.joins), unwrap.findings()
+
+
+def _accelerated(
+    oracle: Oracle, classifier: Classifier, probe: Batch, logits: Tensor, unwrap: Unwrapper, *, low_precision: bool
+) -> Oracle:
+    """Switch to the first rewritten copy that still gives the model's `logits`."""
+    spread = float(logits.std(1).median())
+
+    def checked(make: Callable[[], View], allowed: float) -> tuple[View, float] | None:
+        # A model may refuse a rewrite in any way at all; it then simply goes without.
+        with suppress(Exception):
+            view = partial(unwrap, make())
+            seen = replace(oracle, view=view).evaluate(probe, probe.origin, hinge, gradient=True)
+            error = float((seen.logits - logits).abs().max())
+            if error <= allowed * spread and (length(seen.gradient) > 0).any():
+                return view, oracle.tolerance + 4 * error
+        return None
+
+    model, heavy = classifier.model, classifier.activations >= HEAVY
+    has_norms = any(type(module) is nn.BatchNorm2d for module in classifier.modules)
+    if not (isinstance(model, nn.Module) and classifier.dtype == torch.float32 and (heavy or has_norms)):
+        exact = classifier.device.type == "cpu" or not (plain := checked(lambda: classifier, 1))
+        return oracle if exact else replace(oracle, tolerance=plain[1])
+    with suppress(Exception):
+        model = rewrite.folded(model, probe.origin[:1])
+        charge(oracle.bill.forwards, probe.index[:1])
+    for layout in [torch.channels_last] * heavy + [torch.contiguous_format]:
+        if precise := checked(partial(rewrite.cast, model, torch.float32, layout), 0.02):
+            wanted = heavy and low_precision and devices.has_fast_bfloat16(classifier.device)
+            cheap = checked(partial(rewrite.cast, model, torch.bfloat16, layout), 0.2) if wanted else None
+            return replace(oracle, view=precise[0], tolerance=precise[1], cheap=cheap)
+    return oracle

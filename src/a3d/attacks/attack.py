@@ -1,0 +1,106 @@
+"""What every attack is: a frozen spec that can run, and the ways in which attacks combine."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from a3d.attacks.access.oracle import Oracle
+from a3d.attacks.goal import Batch, Found, rivals
+from a3d.attacks.loop import Keep, Rule, drive
+from a3d.attacks.losses import LOSSES
+from a3d.core import rows
+from a3d.core.errors import InputError
+from a3d.core.spec import Spec
+from a3d.core.threat import Threat
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attack's assignment."""
+
+    oracle: Oracle
+    threat: Threat
+    batch: Batch
+    keep: Keep = Keep.FIRST
+    start: Tensor | None = None
+    """A point to go on from, in place of the attack's own start."""
+
+    def subset(self, positions: Tensor) -> "Job":
+        return replace(self, batch=rows.take(self.batch, positions), start=rows.take(self.start, positions))
+
+    def salted(self, salt: int) -> "Job":
+        return replace(self, batch=self.batch.salted(salt))
+
+    def begin(self, *, random: bool, reach: float = 1.0) -> Tensor:
+        """The first point: the given one, a random one within `reach` times eps, or the clean image."""
+        if self.start is not None:
+            return self.threat.project(self.start, self.batch.origin)
+        return self.threat.scaled(reach).sample(self.batch.key, self.batch.origin) if random else self.batch.origin
+
+    def drive(self, start: Tensor, rule: Rule, loss: str) -> Found:
+        return drive(self.oracle, self.batch, start, rule, LOSSES[loss], self.keep)
+
+
+Stage = Callable[[Job], Found]
+
+
+class Attack(Spec):
+    """An attack and its settings."""
+
+    name: ClassVar[str]
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+
+    def run(self, job: Job) -> Found:
+        raise NotImplementedError
+
+    def evaluations(self, classes: int) -> int:
+        """About how many forward passes an image that resists costs. It only paces the progress bar."""
+        raise NotImplementedError
+
+    def minimal(self, norm: str) -> bool:
+        """Whether it looks for the nearest adversarial example, and not merely one inside the ball."""
+        return False
+
+    def check(self, threat: Threat) -> None:
+        if threat.norm not in self.norms:
+            raise InputError(f"{self.name} works under {' and '.join(self.norms)}, not {threat.norm}. Use auto.")
+
+
+def cascade(job: Job, stages: Iterable[Stage], found: Found | None = None) -> Found:
+    """Run each stage, with draws of its own, on the rows that the earlier ones left standing; keep the best."""
+    for number, stage in enumerate(stages):
+        if found is None:
+            found = stage(job.salted(number))
+            continue
+        standing = (~found.broken | (job.keep is not Keep.FIRST)).nonzero()[:, 0]
+        if not len(standing):
+            break
+        result = stage(job.subset(standing).salted(number))
+        if job.keep is Keep.SMALLEST:
+            found = rows.where(result.merit > found.merit, result, found)
+        else:
+            found.absorb(standing, result)
+    return Found.nothing(job.batch) if found is None else found
+
+
+def restarted(job: Job, count: int, stage: Callable[[Job, bool], Found]) -> Found:
+    """Run `stage(job, is_restart)` `count` times. Only the first goes on from the job's start."""
+    first: Stage = lambda job: stage(job, False)  # noqa: E731
+    return cascade(job, [first, *[lambda job: stage(replace(job, start=None), True)] * (count - 1)])
+
+
+def each_rival(job: Job, count: int, stage: Stage) -> Found:
+    """Run `stage` towards each of the classes that score highest on the clean image, one after the other."""
+    if job.batch.targeted:
+        return stage(job)
+    ranked = rivals(job.oracle.logits(job.batch, job.batch.origin), job.batch.label, count)
+    line = torch.empty_like(job.oracle.bill.forwards)
+    line[job.batch.index] = torch.arange(len(ranked), device=line.device)
+
+    def towards(rank: int) -> Stage:
+        return lambda job: stage(replace(job, batch=job.batch.against(ranked[line[job.batch.index], rank])))
+
+    return cascade(job, map(towards, range(ranked.shape[1])))

@@ -1,0 +1,1 @@
+"""Rules that follow gradients, and the attacks made of them."""

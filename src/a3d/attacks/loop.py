@@ -1,0 +1,117 @@
+"""The one attack loop. It evaluates, counts, records and retires; a `Rule` only names the next point."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from a3d.attacks.access.oracle import Oracle, Seen, charge
+from a3d.attacks.goal import Batch, Found
+from a3d.attacks.losses import Loss
+from a3d.core import rows
+from a3d.core.threat import Threat
+
+
+class Keep(Enum):
+    FIRST = auto()
+    """Stop at a row's first success; failing that, keep its highest loss. For evaluation."""
+    STRONGEST = auto()
+    """Take every step and keep the highest loss. For training, and for random models."""
+    SMALLEST = auto()
+    """Take every step and keep the success nearest to the image, however far. For minimum-norm attacks."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How an attack moves. Its state is rows, and it never sees the model."""
+
+    threat: Threat
+    steps: int
+
+    gradients: ClassVar[bool] = True
+    """False for a query attack: every evaluation is then one query."""
+    bounded: ClassVar[bool] = True
+    """False if its points may leave the ball."""
+
+    def init(self, batch: Batch, start: Tensor) -> Any:
+        return ()
+
+    def step(self, number: int, batch: Batch, state: Any, seen: Seen) -> tuple[Tensor, Any]:
+        """The next point and state, given the evaluation of the last point."""
+        raise NotImplementedError
+
+    def finished(self, state: Any) -> Tensor | None:
+        """The rows that need no more steps, for a rule that can tell."""
+        return None
+
+    def lens(self, number: int, oracle: Oracle) -> Oracle:
+        """The oracle to evaluate this step's point with."""
+        return oracle
+
+
+class _Live(NamedTuple):
+    position: Tensor
+    batch: Batch
+    point: Tensor
+    state: Any
+
+
+def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, keep: Keep = Keep.FIRST) -> Found:
+    """Evaluate `start` and then up to `rule.steps` more points for every row."""
+    found = Found.nothing(batch)
+    if not len(start):
+        return found
+    if oracle.random and keep is Keep.FIRST:
+        keep = Keep.STRONGEST  # A lucky draw is no reason to stop.
+    live = _Live(torch.arange(len(start), device=start.device), batch, start, rule.init(batch, start))
+    first, (found, live) = oracle.tape.enter(batch.key, (found, live))
+    for number in range(first, rule.steps + 1):
+        if not len(live.position):
+            break
+        last = number == rule.steps
+        shown = rule.threat.snap(live.point, live.batch.origin, bounded=rule.bounded)
+        seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.gradients and not last)
+        broken = _record(found, live, seen, rule, oracle, keep)
+        if not rule.gradients:
+            charge(oracle.bill.queries, live.batch.index, oracle.draws)
+        if last:
+            live = rows.take(live, live.position[:0])
+        else:
+            point, state = rule.step(number, live.batch, live.state, seen._replace(point=live.point))
+            live = live._replace(point=point, state=state)
+            live = _retire(live, broken if keep is Keep.FIRST else None, rule.finished(state))
+        oracle.tape.mark(number + 1, (found, live))
+    if not rule.gradients:
+        oracle.bill.query_breaks[batch.index[found.broken]] = 1
+    return rows.apply(Tensor.clone, found)  # The tape may hold the original.
+
+
+def _record(found: Found, live: _Live, seen: Seen, rule: Rule, oracle: Oracle, keep: Keep) -> Tensor:
+    """Keep the points that beat what is held. Returns which rows have succeeded."""
+    broken, merit = seen.margin > oracle.tolerance, seen.loss
+    if keep is Keep.SMALLEST:
+        distance = rule.threat.distance(seen.point, live.batch.origin)
+        merit, broken = torch.where(broken, -distance, -torch.inf), broken & rule.threat.within(distance)
+    elif not rule.bounded:
+        inside = rule.threat.within(rule.threat.distance(seen.point, live.batch.origin))
+        merit, broken = torch.where(inside, merit, -torch.inf), broken & inside
+    better = merit > found.merit[live.position]
+    if keep is Keep.FIRST:
+        # A success too narrow to stop at still outranks any loss: the verifier may well accept it.
+        held = found.margin[live.position]
+        by_margin = (seen.margin.maximum(held) > 0) & (merit > -torch.inf)
+        better = torch.where(by_margin, seen.margin > held, better)
+    if len(chosen := better.nonzero()[:, 0]):
+        sure = broken if not oracle.random else torch.zeros_like(broken)
+        rows.put(found, live.position[chosen], rows.take(Found(seen.point, merit, seen.margin, sure), chosen))
+    return broken
+
+
+def _retire(live: _Live, broken: Tensor | None, finished: Tensor | None) -> _Live:
+    """Drop the finished rows, and every row of an image that one of its rows has broken."""
+    if broken is not None and broken.any():
+        done = torch.isin(live.batch.index, live.batch.index[broken])
+        return rows.take(live, ~(done if finished is None else done | finished))
+    return rows.take(live, ~finished) if finished is not None and finished.any() else live

@@ -1,0 +1,1 @@
+"""Rules that see scores only, and the attacks made of them."""

@@ -1,0 +1,81 @@
+"""All that differs between CPU, CUDA and MPS."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from a3d.core import rows
+from a3d.core.errors import blaming
+from a3d.core.rows import Rows
+
+
+def resolve(name: str | torch.device | None) -> torch.device:
+    """The named device, or the best one here."""
+    with blaming(f"The device {name!r} cannot be used", "Choose cpu, or a device that this PyTorch supports."):
+        best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        return torch.empty(0, device=name.lower() if isinstance(name, str) else name or best).device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def batch_size(device: torch.device, activations: int) -> int:
+    """Images per pass, for a model that computes so many values per image.
+
+    A CPU is fastest while a batch stays near its cache; an accelerator wants all that fits.
+    """
+    if device.type == "cuda":
+        return max(8, min(4096, torch.cuda.get_device_properties(device).total_memory // (128 * activations)))
+    return max(8, min(512, (12 if device.type == "cpu" else 48) * 2**20 // activations))
+
+
+def shard_size(device: torch.device, pixels: int, batch: int) -> int:
+    """Images that are attacked together. An attack holds some tens of copies of them."""
+    return max(1, min(8 * batch, (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Turn off autocast and TF32, with which CUDA otherwise runs float32 convolutions."""
+    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+@dataclass
+class Batcher:
+    """Runs a function over rows in even batches, and halves them for good when memory runs out."""
+
+    size: int
+
+    def map(self, function: Callable[[slice], Rows], count: int) -> Rows:
+        parts, done = [], 0
+        while done < count:
+            batches = -(-(count - done) // self.size)
+            size = -(-(count - done) // batches)
+            try:
+                parts.append(function(slice(done, done + size)))
+                done += size
+            except (RuntimeError, MemoryError) as error:
+                if size == 1 or not out_of_memory(error):
+                    raise
+                self.size = size // 2
+        return rows.concat(parts)
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception type for it; the CPU's and MPS's allocators say it in words."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(word in str(error) for word in words)

@@ -1,0 +1,29 @@
+"""The one exception that a3d raises on purpose."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the `known` ones."""
+    choices = list(known)
+    near = get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def blaming(cause: str, fix: str) -> Iterator[None]:
+    """Report a failure in the user's own code or file as bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        detail = str(error).strip().partition("\n")[0]
+        raise InputError(f"{cause} ({type(error).__name__}: {detail}). {fix}") from error

@@ -1,0 +1,105 @@
+"""The options of each verb. A field's docstring is its help text."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from a3d.core.spec import Count, Name, Norm, Radius, Spec
+
+Names = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Options(Spec):
+    """What every verb takes."""
+
+    eps: Radius
+    """The radius of the attacker's ball, for pixels in [0, 1], such as 8/255."""
+    norm: Norm = "linf"
+    """The norm of that ball."""
+    n: Count | None = None
+    """Use the first n images, or a seeded draw of n where the data is ordered by class."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Every random draw derives from this."""
+    device: Annotated[str | None, BeforeValidator(lambda value: value and str(value))] = None
+    """cpu, cuda, cuda:1 or mps. By default a module stays where it is, and all else takes the best device."""
+    out: Path | None = None
+    """The run folder. The same call on the same folder resumes."""
+
+
+class EvaluateOptions(Options):
+    """Measure a classifier's robust accuracy."""
+
+    attack: Any = "auto"
+    """A name from `a3d list attacks`, or a saved attack's JSON file."""
+    checks: Annotated[tuple[Annotated[Literal["adversarial"], Name], ...], Names, Field(min_length=1)] = (
+        "adversarial",
+    )
+    """The kinds of robustness to measure."""
+    targets: Any = None
+    """One class per image (a .npy file), or one class for all. Only reaching it breaks an image."""
+    budget: Count | None = None
+    """The most queries that a query attack may spend on one image."""
+    bits: Annotated[Literal[8] | None, BeforeValidator(lambda value: 8 if value == "8" else value)] = None
+    """Allow only 8-bit examples, which survive saving as PNG."""
+    batch_size: Count | None = None
+    """Images per pass of the model. By default it is chosen from the model's size."""
+
+
+class SearchAttackOptions(Options):
+    """Search for the attack sequences that break a classifier most, and most cheaply."""
+
+    method: Annotated[Literal["nsga2"], Name] = "nsga2"
+    """The searcher."""
+    trials: Count = 40
+    """How many different attacks to try."""
+    cells: Count = 3
+    """The longest sequence."""
+    steps: Count = 50
+    """The most steps in one cell."""
+    batch_size: Count | None = None
+    """Images per pass of the model. By default it is chosen from the model's size."""
+
+
+class FitOptions(Options):
+    """What the verbs that train weights share."""
+
+    epochs: Count = 50
+    """Passes over the data."""
+    channels: Annotated[int, Field(ge=2, multiple_of=2)] = 16
+    """The width of the first cell."""
+    layers: Count = 8
+    """The number of cells."""
+    batch_size: Annotated[int, Field(ge=2)] = 64
+    """Images per step."""
+    lr: Rate = 0.025
+    """The weights' peak learning rate."""
+
+
+class SearchArchitectureOptions(FitOptions):
+    """Search for a cell that resists an attack."""
+
+    method: Annotated[Literal["darts"], Name] = "darts"
+    """The search method."""
+    objective: Any = "fgsm"
+    """clean, an attack's name, or a saved attack's JSON file."""
+    eps: Radius | None = None  # type: ignore[assignment]
+    """The radius of the attacker's ball, such as 8/255. Only the clean objective needs none."""
+    warmup: Annotated[int, Field(ge=0)] = 0
+    """How many of the epochs train the weights alone."""
+    architecture_lr: Rate = 6e-4
+    """The learning rate of the architecture weights."""
+
+
+class TrainOptions(FitOptions):
+    """Train a network, adversarially by default."""
+
+    recipe: Annotated[Literal["pgd", "standard"], Name] = "pgd"
+    """pgd trains on adversarial examples, standard on the clean images."""
+    eps: Radius | None = None  # type: ignore[assignment]
+    """The radius of the attacker's ball, such as 8/255. Only the standard recipe needs none."""
+    steps: Count = 7
+    """The steps of the training attack."""
+    augment: Annotated[Literal["none", "crop", "crop-flip"] | None, Name] = None
+    """By default colour images are cropped and flipped, and grey ones are left alone."""

@@ -1,0 +1,72 @@
+"""Randomness that belongs to an image, not to the process.
+
+A key is one int64 per row, derived from (seed, image id). Draws are a hash of the key (SplitMix64; Steele, Lea and
+Flood 2014), so they are the same at any batch size, in any order and on any device.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_GOLDEN, _FIRST, _SECOND = (value - 2**64 for value in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+def keys(seed: int, ids: Tensor) -> Tensor:
+    return fold(fold(torch.zeros_like(ids), seed), ids)
+
+
+def fold(key: Tensor, salt: int | Tensor) -> Tensor:
+    """An independent key for each value of `salt`."""
+    return _scramble((key ^ salt) * _GOLDEN + _FIRST)
+
+
+def uniform(key: Tensor, shape: Sequence[int]) -> Tensor:
+    """Draws in the open interval (0, 1), of shape (len(key), *shape)."""
+    size = math.prod(shape)
+    counters = torch.arange(1, (size + 1) // 2 + 1, device=key.device) * _GOLDEN
+    halves = _scramble(key[:, None] + counters).view(torch.int32)[:, :size]
+    return (halves & 0x7FFFFF).float().add_(0.5).mul_(2**-23).reshape(len(key), *shape)
+
+
+def normal(key: Tensor, shape: Sequence[int]) -> Tensor:
+    return uniform(key, shape).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
+
+
+def signs(key: Tensor, shape: Sequence[int]) -> Tensor:
+    return uniform(key, shape).sub_(0.5).sign_()
+
+
+def permutation(size: int, seed: int) -> Tensor:
+    return keys(seed, torch.arange(size)).argsort()
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    # torch has no unsigned shift: the masks clear the copies of the sign bit.
+    bits = (bits ^ ((bits >> 30) & (2**34 - 1))) * _FIRST
+    bits = (bits ^ ((bits >> 27) & (2**37 - 1))) * _SECOND
+    return bits ^ ((bits >> 31) & (2**33 - 1))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device, *salts: int) -> Iterator[None]:
+    """Seed the global generators, which models draw from, and put them back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    seed = int(np.random.SeedSequence([seed, *salts]).generate_state(1)[0])
+    accelerated = device.type != "cpu"
+    with torch.random.fork_rng([device] if accelerated else [], device_type=device.type):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if accelerated:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

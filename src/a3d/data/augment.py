@@ -1,0 +1,20 @@
+"""Batched augmentation, seeded per image."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from a3d.core import seeding
+
+
+def shift(images: Tensor, key: Tensor, *, flip: bool) -> Tensor:
+    """Move each image by up to an eighth of its side (4 of 32 pixels), padding with black; mirror half if `flip`."""
+    count, _, height, width = images.shape
+    pad, draws = min(height, width) // 8, seeding.uniform(key, (3,))
+    top, left = (draws[:, :2] * (2 * pad + 1)).long().unbind(1)
+    rows = top[:, None] + torch.arange(height, device=key.device)
+    columns = left[:, None] + torch.arange(width, device=key.device)
+    if flip:
+        columns = torch.where(draws[:, 2:] < 0.5, columns.flip(1), columns)
+    which = torch.arange(count, device=key.device)[:, None, None]
+    return F.pad(images, [pad] * 4)[which, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

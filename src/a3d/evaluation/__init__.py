@@ -1,0 +1,1 @@
+"""Robust accuracy: attack, verify, and keep the evidence."""

@@ -1,0 +1,1 @@
+"""Classifiers: loading the user's, and building and storing our own."""

@@ -1,0 +1,1 @@
+"""Search for robust cells."""

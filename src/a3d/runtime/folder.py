@@ -1,0 +1,80 @@
+"""A run folder: everything one job has done, written so that a kill at any moment loses nothing finished."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from a3d import __version__
+from a3d.core.errors import InputError, blaming
+from a3d.runtime.files import Record, read_json, read_tensors, write_json, write_tensors
+
+
+class Run:
+    """One job's files. With no folder it keeps nothing, so that a job has one code path either way."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+
+    def journal(self) -> list[Record]:
+        """The entries so far. A last line that a kill tore is left out."""
+        if self.folder is None or not (path := self.folder / "journal.jsonl").exists():
+            return []
+        with blaming(f"Cannot read {path}", "Start again in a new folder."):
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+
+    def log(self, entry: Record) -> None:
+        if self.folder:
+            with (self.folder / "journal.jsonl").open("ab") as file:
+                file.write(json.dumps(entry).encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+
+    def save(self, name: str, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+        if self.folder:
+            write_tensors(self.folder / name, kind, tensors, record)
+
+    def load(self, name: str, kind: str) -> tuple[dict[str, Tensor], Record] | None:
+        return read_tensors(self.folder / name, kind) if self.folder and (self.folder / name).exists() else None
+
+    def discard(self, name: str) -> None:
+        if self.folder:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def finish(self, verb: str, result: Mapping[str, Any]) -> None:
+        if self.folder:
+            write_json(self.folder / "result.json", "result", {"verb": verb, **result})
+
+
+@contextmanager
+def open_run(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """Start or resume the run that `settings` describe: all that decides its result, as JSON values."""
+    if folder is None:
+        yield Run(None)
+        return
+    manifest, settings = folder / "run.json", json.loads(json.dumps(settings))
+    with blaming(f"Cannot use {folder} as a run folder", "Choose another."):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not manifest.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise InputError(f"{folder} holds files that are not an a3d run. Choose a new or empty folder.")
+        try:
+            lock = FileLock(folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is using {folder}. Wait for it, or choose another folder.") from None
+    with lock:
+        if manifest.exists():
+            before = read_json(manifest, "run")["settings"]
+            if changed := [key for key in settings | before if settings.get(key) != before.get(key)]:
+                raise InputError(f"{folder} holds a run that differs in: {', '.join(changed)}. Choose a new folder.")
+        else:
+            versions = {"a3d": __version__, "torch": version("torch")}
+            write_json(manifest, "run", {"settings": settings, "versions": versions})
+        if (journal := folder / "journal.jsonl").exists():
+            os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+        yield Run(folder)

@@ -1,0 +1,1 @@
+"""Black-box search over genomes. It knows nothing of images."""
