@@ -1,20 +1,23 @@
 """What every attack is: a frozen spec that can run, and the ways in which attacks combine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 import torch
+from pydantic import model_serializer
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Oracle
 from a3d.attacks.goal import Batch, Found, rivals
 from a3d.attacks.loop import Keep, Rule, drive
-from a3d.attacks.losses import LOSSES
+from a3d.attacks.losses import LOSSES, Loss
 from a3d.core import rows
-from a3d.core.errors import InputError
-from a3d.core.spec import Spec
+from a3d.core.errors import InputError, unknown
+from a3d.core.spec import Spec, fold_case
 from a3d.core.threat import Threat
+from a3d.runtime.files import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,17 @@ class Job:
             return self.threat.project(self.start, self.batch.origin)
         return self.threat.scaled(reach).sample(self.batch.key, self.batch.origin) if random else self.batch.origin
 
-    def drive(self, start: Tensor, rule: Rule, loss: str) -> Found:
-        return drive(self.oracle, self.batch, start, rule, LOSSES[loss], self.keep)
+    def open(self, found: Found) -> Tensor:
+        """The positions of the rows that are worth more work."""
+        return (~found.broken | (self.keep is not Keep.FIRST)).nonzero()[:, 0]
+
+    def drive(self, start: Tensor, rule: Rule, loss: str | Loss) -> Found:
+        return drive(self.oracle, self.batch, start, rule, LOSSES[loss] if isinstance(loss, str) else loss, self.keep)
 
 
 Stage = Callable[[Job], Found]
+CATALOGUE: dict[str, type["Attack"]] = {}
+"""Every subclass of `Attack` that has a name."""
 
 
 class Attack(Spec):
@@ -53,8 +62,33 @@ class Attack(Spec):
     name: ClassVar[str]
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls):
+            CATALOGUE[cls.name] = cls
+
+    @model_serializer(mode="wrap")
+    def _with_name(self, fields: Callable[["Attack"], dict[str, Any]]) -> dict[str, Any]:
+        return {"name": self.name, **fields(self)}
+
+    def __str__(self) -> str:
+        changed = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+        return self.name + "".join(f"{',' if at else ':'}{name}={changed[name]}" for at, name in enumerate(changed))
+
+    def save(self, path: str | Path) -> None:
+        """Write the JSON file that `evaluate` and `search_architecture` take."""
+        write_json(Path(path), "attack", self.model_dump(mode="json"))
+
+    def survey(self, probe: Job) -> Oracle:
+        """The oracle to use on this model, judged once on a few of its images."""
+        return probe.oracle
+
     def run(self, job: Job) -> Found:
         raise NotImplementedError
+
+    def within(self, budget: int) -> "Attack":
+        """The same attack with at most `budget` queries per image."""
+        raise InputError(f"budget caps a query attack, and {self.name} is not one. Leave it out, or use square.")
 
     def evaluations(self, classes: int) -> int:
         """About how many forward passes an image that resists costs. It only paces the progress bar."""
@@ -69,14 +103,31 @@ class Attack(Spec):
             raise InputError(f"{self.name} works under {' and '.join(self.norms)}, not {threat.norm}. Use auto.")
 
 
+def resolve(source: Any) -> Attack:
+    """An attack from a spec, a saved file, a table of settings, or a name such as `pgd` or `pgd:steps=10,loss=dlr`."""
+    if isinstance(source, Attack):
+        return source
+    if isinstance(source, str | Path) and str(source).lower().endswith(".json"):
+        source = read_json(Path(source).expanduser(), "attack")
+    elif isinstance(source, str):
+        name, _, listed = source.partition(":")
+        pairs = (setting.partition("=") for setting in listed.split(",") if setting.strip())
+        source = {"name": name} | {fold_case(key).replace("-", "_"): value.strip() for key, _, value in pairs}
+    if not isinstance(source, Mapping):
+        raise InputError(f"{source!r:.80} is not an attack. Give a name, a spec from a3d.attacks, or a JSON file.")
+    settings = dict(source)
+    if (name := str(fold_case(settings.pop("name", "")))) not in CATALOGUE:
+        raise unknown("attack", name, CATALOGUE)
+    return CATALOGUE[name](**settings)
+
+
 def cascade(job: Job, stages: Iterable[Stage], found: Found | None = None) -> Found:
     """Run each stage, with draws of its own, on the rows that the earlier ones left standing; keep the best."""
     for number, stage in enumerate(stages):
         if found is None:
             found = stage(job.salted(number))
             continue
-        standing = (~found.broken | (job.keep is not Keep.FIRST)).nonzero()[:, 0]
-        if not len(standing):
+        if not len(standing := job.open(found)):
             break
         result = stage(job.subset(standing).salted(number))
         if job.keep is Keep.SMALLEST:

@@ -38,7 +38,7 @@ class EvaluateOptions(Options):
     )
     """The kinds of robustness to measure."""
     targets: Any = None
-    """One class per image (a .npy file), or one class for all. Only reaching it breaks an image."""
+    """One class per image, or a .npy file of them. Only reaching that class then breaks an image."""
     budget: Count | None = None
     """The most queries that a query attack may spend on one image."""
     bits: Annotated[Literal[8] | None, BeforeValidator(lambda value: 8 if value == "8" else value)] = None

@@ -35,6 +35,12 @@ class Threat:
     eps: float
     bits: int | None = None
 
+    def __str__(self) -> str:
+        levels = self.eps * 255
+        in_levels = abs(levels - round(levels)) < 1e-6 and round(levels) % 51  # 51/255 is better known as 0.2.
+        radius = f"{levels:.0f}/255" if in_levels else f"{self.eps:.4g}"
+        return f"{self.norm.capitalize()} {radius}" + (f", {self.bits}-bit" if self.bits else "")
+
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse a ball that holds every image of this shape."""
         widest = math.prod(shape) ** (1 / _ORDER[self.norm])
@@ -57,6 +63,10 @@ class Threat:
     def within(self, distance: Tensor) -> Tensor:
         """Whether a distance is at most eps, allowing for float32's rounding of the pixels and nothing more."""
         return distance <= self.eps * (1 + 1e-5 * (self.norm != "linf")) + 2e-7
+
+    def on_grid(self, images: Tensor) -> Tensor:
+        """Whether each image has only the allowed levels."""
+        return length(self.snap(images, images, bounded=False) - images, "linf") <= 1e-6
 
     def project(self, point: Tensor, origin: Tensor, radius: Tensor | None = None) -> Tensor:
         """Bring `point` into the ball (of `radius` per row, if given) and the box.

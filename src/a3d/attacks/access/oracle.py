@@ -62,13 +62,20 @@ class Oracle:
     draws: int = 1
     """Passes averaged per evaluation of a random model."""
     random: bool = False
-    roughness: float = 0.0
-    """How badly a tangent plane describes the model inside the ball; see `auto.survey`."""
+    cut: bool = False
+    """Whether some step of the model passes no gradient."""
+    rugged: bool = False
+    """Whether tangent planes describe the model badly inside the ball; see `auto.survey`."""
+    findings: tuple[str, ...] = ()
+    """What was seen of the model, and what is done about it."""
     rescue: View | None = None
     """Asked again for the rows whose gradient is blank."""
     cheap: tuple[View, float] | None = None
     """A faster view in low precision, and its tolerance."""
     tape: Tape = field(default_factory=Tape)
+
+    def noting(self, finding: str) -> "Oracle":
+        return replace(self, findings=(*self.findings, finding))
 
     def draft(self) -> "Oracle":
         """The fastest view, for work that a little rounding cannot spoil."""

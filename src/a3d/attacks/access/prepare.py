@@ -25,16 +25,15 @@ HEAVY = 100_000
 """Values per image from which a model gains by channels-last and by bfloat16."""
 
 
-def is_random(classifier: Classifier, probe: Batch, bill: Bill) -> bool:
-    """Whether equal passes give unequal scores."""
-    probe = rows.take(probe, slice(2))
-    charge(bill.forwards, probe.index, 4)
-    first, *repeats = (classifier.exact(probe.origin).nan_to_num(neginf=0) for _ in range(4))
+def is_random(classifier: Classifier, images: Tensor, bill: Bill) -> bool:
+    """Whether equal passes over the data's first `images` give unequal scores."""
+    bill.forwards[: len(images)] += 4
+    first, *repeats = (classifier.exact(images).nan_to_num(neginf=0) for _ in range(4))
     return any(not torch.allclose(first, scores, rtol=0, atol=1e-5 * float(first.std())) for scores in repeats)
 
 
-def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> tuple[Oracle, bool, list[str]]:
-    """The oracle, whether the model's gradient is cut somewhere, and what was found about its output."""
+def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> Oracle:
+    """An oracle that reads true logits, as cheaply as this model allows."""
     probe = rows.take(probe, slice(4))
     charge(bill.forwards, probe.index)
     mender = Mender(probe.origin.detach().requires_grad_())
@@ -44,12 +43,14 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -
     logits = unwrap.finish(output if unwrap.stage is None else trail.stages[unwrap.stage]).detach()
     rounding = 2e-5 * float(logits.nan_to_num(neginf=0).abs().amax(1).median())
     oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, rounding)
+    oracle = replace(oracle, cut=bool(mender.joins), findings=tuple(unwrap.findings()))
     if random:
         oracle = replace(oracle, random=True, draws=DRAWS)
+        oracle = oracle.noting("The model is random: gradients were averaged, and examples judged on fresh draws.")
     else:
         oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
     rescue = partial(softened, partial(mended, oracle.view, bypass=True), 0.3)
-    return replace(oracle, rescue=rescue), bool(mender.joins), unwrap.findings()
+    return replace(oracle, rescue=rescue)
 
 
 def _accelerated(

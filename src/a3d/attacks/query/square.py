@@ -142,5 +142,8 @@ class Square(Attack):
         start = rule.start(job.batch) if job.start is None else job.begin(random=False)
         return job.drive(start, rule, self.loss or ("ce" if job.batch.targeted else "hinge"))
 
+    def within(self, budget: int) -> "Square":
+        return self.model_copy(update={"budget": budget})
+
     def evaluations(self, classes: int) -> int:
         return self.budget

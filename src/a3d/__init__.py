@@ -1,0 +1,34 @@
+"""Measure how robust an image classifier is, search for attacks, and search for architectures that resist them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from a3d.core.errors import InputError
+
+if TYPE_CHECKING:
+    from a3d import attacks
+    from a3d.api import Evaluation, Genotype, evaluate, load, search_architecture, search_attack, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Evaluation",
+    "Genotype",
+    "InputError",
+    "attacks",
+    "evaluate",
+    "load",
+    "search_architecture",
+    "search_attack",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch on first use, so that `a3d --help` does not wait for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'a3d' has no attribute {name!r}")
+    return import_module("a3d.attacks") if name == "attacks" else getattr(import_module("a3d.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from a3d.cli.main import main
+
+raise SystemExit(main())

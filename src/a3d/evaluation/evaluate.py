@@ -1,0 +1,100 @@
+"""`evaluate`: attack the images shard by shard, and keep each shard as soon as it is done."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from a3d.attacks.access.oracle import Oracle
+from a3d.attacks.access.tape import Recorder, Snapshot, Watcher
+from a3d.attacks.attack import Attack, resolve
+from a3d.core import events, rows, seeding
+from a3d.core.classifier import Model
+from a3d.core.errors import InputError, blaming
+from a3d.core.options import EvaluateOptions
+from a3d.core.threat import Threat
+from a3d.data.images import Images, class_numbers
+from a3d.evaluation.examiner import Examiner, Outcome, examining
+from a3d.evaluation.result import Evaluation, packed, unpacked
+from a3d.runtime.folder import Run, open_run
+
+TAPE = "tape.safetensors"
+GALLERY = 8
+
+
+def evaluate(model: Model, data: Images, options: EvaluateOptions, device: torch.device) -> Evaluation:
+    started = time.perf_counter()
+    threat, attack = Threat(options.norm, options.eps, options.bits), resolve(options.attack)
+    attack = attack if options.budget is None else attack.within(options.budget)
+    attack.check(threat)
+    images = data.first(options.n, options.seed)
+    targets = None if options.targets is None else _targets(options.targets, data, images)
+    with examining(
+        model, images, threat, device=device, seed=options.seed, targets=targets, batch_size=options.batch_size
+    ) as examiner:
+        shards = examiner.shards()
+        settings = {"verb": "evaluate", "seed": options.seed, "attack": attack.model_dump(), "shards": len(shards)}
+        with open_run(options.out, settings | vars(threat) | examiner.identity()) as run:
+            oracle = examiner.oracle(attack)
+            earlier = sum(entry["seconds"] for entry in run.journal())
+            outcomes = [_shard(examiner, attack, oracle, number, run) for number in range(len(shards))]
+            seconds = earlier + time.perf_counter() - started
+            result = Evaluation(attack, threat, images.labels, rows.concat(outcomes), oracle.findings, seconds)
+            run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
+            run.finish("evaluate", result.record() | {"targeted": targets is not None})
+    return result
+
+
+def _targets(source: Any, data: Images, images: Images) -> Tensor:
+    """One target per image of the whole data, or per image that `n` selects."""
+    if isinstance(source, str | Path):
+        with blaming(f"Cannot read the targets {source}", "Save them with numpy.save."):
+            source = np.load(source)
+    targets = class_numbers(source, "targets")
+    if len(targets) not in (len(data), len(images)):
+        raise InputError(f"There are {len(targets)} targets for {len(images)} images. Give one class per image.")
+    return targets if len(targets) == len(images) else targets[images.ids]
+
+
+def _shard(examiner: Examiner, attack: Attack, oracle: Oracle, number: int, run: Run) -> Outcome:
+    """One shard's outcome: from its file, or else by attacking from where the tape left off."""
+    name, positions, started = f"shards/{number:06}.safetensors", examiner.shards()[number], time.perf_counter()
+    first, last, total = int(positions[0]), int(positions[-1]) + 1, len(examiner.images)
+    expected = attack.evaluations(examiner.classifier.classes) * oracle.draws * (20 if oracle.rugged else 1)
+
+    def tick() -> None:
+        share = min(float(oracle.bill.forwards[first:last].max()) / expected, 0.95)
+        events.progress("Attacking", first + share * len(positions), total)
+
+    def save(snapshot: Snapshot) -> None:
+        run.save(TAPE, "tape", snapshot, {})
+
+    if stored := run.load(name, "shard"):
+        outcome = unpacked(stored[0])
+    else:
+        snapshot, _ = run.load(TAPE, "tape") or ({}, {})
+        tape = Recorder(tick, oracle.bill, save, snapshot) if run.folder else Watcher(tick)
+        with seeding.seeded(examiner.seed, examiner.classifier.device, 1, number):
+            outcome = examiner.examine(attack, replace(oracle, tape=tape), positions)
+        images = examiner.images[positions]
+        run.save(name, "shard", packed(outcome) | {"labels": images.labels, "ids": images.ids}, {})
+        run.log({"shard": number, "images": len(positions), "seconds": time.perf_counter() - started})
+        run.discard(TAPE)
+    events.progress("Attacking", last, total)
+    return outcome
+
+
+def _gallery(result: Evaluation, images: Images) -> dict[str, Tensor]:
+    """The first few broken images, for the report."""
+    shown = (result.clean & ~result.robust).nonzero()[:GALLERY, 0]
+    return {
+        "ids": images.ids[shown],
+        "labels": images.labels[shown],
+        "predictions": result.predictions[shown],
+        "images": images[shown].floats(),
+        "examples": result.examples[shown],
+    }

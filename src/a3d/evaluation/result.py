@@ -1,0 +1,170 @@
+"""The result of `evaluate`, and its stored form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from a3d.attacks.access.oracle import Bill
+from a3d.attacks.attack import Attack, resolve
+from a3d.core import rows
+from a3d.core.statistics import wilson
+from a3d.core.threat import Threat
+from a3d.evaluation.examiner import Outcome
+from a3d.runtime.files import Record, read_tensors
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Accuracies are fractions. Every tensor has one row per image, and is on the CPU."""
+
+    attack: Attack
+    threat: Threat
+    labels: Tensor
+    outcome: Outcome
+    findings: tuple[str, ...]
+    """What was seen of the model, and what was done about it."""
+    seconds: float
+
+    @property
+    def n(self) -> int:
+        return len(self.labels)
+
+    @property
+    def clean_accuracy(self) -> float:
+        return float(self.outcome.clean_share.double().mean())
+
+    @property
+    def robust_accuracy(self) -> float:
+        """For a random model, the mean over fresh draws."""
+        return float(self.outcome.robust_share.double().mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95 % interval of the robust accuracy, over the choice of images."""
+        return wilson(self.robust_accuracy, self.n)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {"clean": self.clean_accuracy, "adversarial": self.robust_accuracy}
+
+    @property
+    def clean(self) -> Tensor:
+        return self.outcome.clean_share > 0.5
+
+    @property
+    def robust(self) -> Tensor:
+        return self.outcome.robust_share > 0.5
+
+    @property
+    def examples(self) -> Tensor:
+        """NCHW; the clean image where nothing was found."""
+        return self.outcome.examples
+
+    @property
+    def predictions(self) -> Tensor:
+        """The class that each example is given."""
+        return self.outcome.predictions
+
+    @property
+    def distances(self) -> Tensor:
+        """To the example found, even beyond eps: 0 for a misclassified image, infinite where there is none."""
+        return self.outcome.distances
+
+    @property
+    def forwards(self) -> Tensor:
+        return self.outcome.bill.forwards
+
+    @property
+    def backwards(self) -> Tensor:
+        return self.outcome.bill.backwards
+
+    @property
+    def queries(self) -> Tensor:
+        """Those of the forward passes that query attacks made."""
+        return self.outcome.bill.queries
+
+    @property
+    def curve(self) -> list[tuple[float, float]] | None:
+        """After a minimum-norm attack: (radius, robust accuracy from that radius on), at every change."""
+        if not self.attack.minimal(self.threat.norm):
+            return None
+        radii, counts = torch.cat([torch.zeros(1), self.distances[self.distances.isfinite()]]).unique(
+            return_counts=True
+        )
+        return list(zip(radii.tolist(), ((self.n + 1 - counts.cumsum(0).double()) / self.n).tolist(), strict=True))
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the robust accuracy may be too high, if there is a sign of that."""
+        bill, reasons = self.outcome.bill, []
+        if blind := int((self.robust & (bill.gradients > 0) & (2 * bill.blanks > bill.gradients)).sum()):
+            reasons.append(
+                f"The model gave no usable gradient on {blind} of the images that count as robust. "
+                "Evaluate a differentiable version of it."
+            )
+        late = int(((bill.query_breaks > 0) & (bill.gradients > 0)).sum())
+        if self.robust.any() and late >= max(3, 0.05 * int(self.clean.sum())):
+            reasons.append(
+                f"Queries broke {late} images that gradients could not, so the gradients hide what a stronger attack "
+                "would find. Evaluate the model without the step that hides them."
+            )
+        if disputed := int(self.outcome.disputed.sum()):
+            reasons.append(
+                f"The model changed its answer on {disputed} examples between two passes. "
+                "Check whether it depends on its batch, or keeps state."
+            )
+        return reasons
+
+    @property
+    def conclusive(self) -> bool:
+        return not self.reasons
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return (
+            f"Evaluation(robust {self.robust_accuracy:.1%} [{low:.1%}, {high:.1%}], clean {self.clean_accuracy:.1%}, "
+            f"n={self.n}, {self.threat}, attack {self.attack}{'' if self.conclusive else ', INCONCLUSIVE'})"
+        )
+
+    def record(self) -> Record:
+        """What `result.json` holds."""
+        sums = [self.labels.bincount(shares).tolist() for shares in (None, *self.outcome[:2])]
+        return {
+            "scores": self.scores,
+            "n": self.n,
+            "intervals": {name: wilson(score, self.n) for name, score in self.scores.items()},
+            "conclusive": self.conclusive,
+            "reasons": self.reasons,
+            "findings": self.findings,
+            "threat": vars(self.threat),
+            "attack": self.attack.model_dump(mode="json"),
+            "passes": {name: int(getattr(self, name).sum()) for name in ("forwards", "backwards", "queries")},
+            "seconds": self.seconds,
+            "classes": [
+                {"label": label, "n": n, "clean": clean / n, "adversarial": robust / n}
+                for label, (n, clean, robust) in enumerate(zip(*sums, strict=True))
+                if n
+            ],
+            "curve": self.curve,
+        }
+
+    @classmethod
+    def load(cls, folder: Path, record: Record) -> "Evaluation":
+        shards = [read_tensors(path, "shard")[0] for path in sorted(folder.glob("shards/*.safetensors"))]
+        labels, outcome = torch.cat([shard["labels"] for shard in shards]), rows.concat(list(map(unpacked, shards)))
+        threat, findings = Threat(**record["threat"]), tuple(record["findings"])
+        return cls(resolve(record["attack"]), threat, labels, outcome, findings, record["seconds"])
+
+
+def packed(outcome: Outcome) -> dict[str, Any]:
+    named = outcome._asdict()
+    return named.pop("bill")._asdict() | named
+
+
+def unpacked(tensors: Mapping[str, Any]) -> Outcome:
+    named = {**tensors, "bill": Bill(*(tensors[name] for name in Bill._fields))}
+    return Outcome(*(named[name] for name in Outcome._fields))
