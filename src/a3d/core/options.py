@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from a3d.core.spec import Count, Name, Norm, Radius, Spec
 
@@ -24,8 +24,12 @@ class Options(Spec):
     """Every random draw derives from this."""
     device: Annotated[str | None, BeforeValidator(lambda value: value and str(value))] = None
     """cpu, cuda, cuda:1 or mps. By default a module stays where it is, and all else takes the best device."""
-    out: Path | None = None
+    out: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
     """The run folder. The same call on the same folder resumes."""
+
+    def settings(self) -> dict[str, Any]:
+        """The plain options that decide the result."""
+        return self.model_dump(mode="json", exclude={"device", "out", "objective"})
 
 
 class EvaluateOptions(Options):

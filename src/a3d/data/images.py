@@ -53,6 +53,11 @@ class Images:
         order = seeding.permutation(len(self), seed)
         return self[order[:size]], self[order[size:]]
 
+    def moments(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Each channel's mean and standard deviation, over at most a few thousand evenly spaced images."""
+        std, mean = torch.std_mean(self[:: len(self) // 2000 + 1].floats(), (0, 2, 3))
+        return tuple(mean.tolist()), tuple(std.clamp(min=0.01).tolist())
+
     def fingerprint(self) -> str:
         return digest([self.pixels, self.labels, self.ids])
 

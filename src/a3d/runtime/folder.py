@@ -78,3 +78,10 @@ def open_run(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Run]:
         if (journal := folder / "journal.jsonl").exists():
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
         yield Run(folder)
+
+
+def read_result(folder: Path) -> Record:
+    if not (folder / "result.json").exists():
+        cause = "has not finished: run its command again" if (folder / "run.json").exists() else "is not a run folder"
+        raise InputError(f"{folder} {cause}.")
+    return read_json(folder / "result.json", "result")

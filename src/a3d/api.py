@@ -1,0 +1,107 @@
+"""The public verbs: each checks its options, opens its sources, runs, and writes the report."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from a3d.attack_search import search as attack_search
+from a3d.attack_search.search import AttackSearch
+from a3d.core import devices, seeding
+from a3d.core.classifier import Model, home
+from a3d.core.options import EvaluateOptions, Options, SearchArchitectureOptions, SearchAttackOptions, TrainOptions
+from a3d.data import sources as data_sources
+from a3d.evaluation import evaluate as evaluation
+from a3d.evaluation.result import Evaluation
+from a3d.models import sources as model_sources
+from a3d.models.blueprint import resolve_architecture
+from a3d.models.genotype import Genotype
+from a3d.nas import darts
+from a3d.nas.darts import ArchitectureSearch
+from a3d.report.page import write_report
+from a3d.runtime.folder import read_result
+from a3d.training import train as training
+from a3d.training.train import Training
+
+__all__ = ["Evaluation", "Genotype", "evaluate", "load", "search_architecture", "search_attack", "train"]
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+def _taking(spec: type[Options]) -> Callable[[Verb], Verb]:
+    """Show the fields of `spec` as the keyword arguments that they are, to `help` and to editors."""
+
+    def document(verb: Any) -> Any:
+        signature, fields = inspect.signature(verb), spec.model_fields.items()
+        *parameters, _ = signature.parameters.values()
+        for name, field in fields:
+            default = inspect.Parameter.empty if field.is_required() else field.default
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+        verb.__signature__ = signature.replace(parameters=parameters)
+        verb.__doc__ = "\n".join([f"{verb.__doc__}\n", *(f"{name}: {field.description}" for name, field in fields)])
+        return verb
+
+    return document
+
+
+@_taking(EvaluateOptions)
+def evaluate(model: Any, data: Any, **options: Any) -> Evaluation:
+    """Measure the robust accuracy of `model` on `data`."""
+    with _running(spec := EvaluateOptions(**options)):
+        model, device = _placed(model, spec)
+        return evaluation.evaluate(model, data_sources.load(data, "test"), spec, device)
+
+
+@_taking(SearchAttackOptions)
+def search_attack(model: Any, data: Any, **options: Any) -> AttackSearch:
+    """Search for the attack sequences that break `model` most, and most cheaply."""
+    with _running(spec := SearchAttackOptions(**options)):
+        model, device = _placed(model, spec)
+        return attack_search.search_attack(model, data_sources.load(data, "test"), spec, device)
+
+
+@_taking(SearchArchitectureOptions)
+def search_architecture(data: Any, **options: Any) -> ArchitectureSearch:
+    """Search for a cell that does well on `data` under an attack."""
+    with _running(spec := SearchArchitectureOptions(**options)):
+        return darts.search_architecture(data_sources.load(data, "train"), spec, devices.resolve(spec.device))
+
+
+@_taking(TrainOptions)
+def train(architecture: Any, data: Any, **options: Any) -> Training:
+    """Train `architecture` on `data`, adversarially by default."""
+    with _running(spec := TrainOptions(**options)):
+        architecture, device = resolve_architecture(architecture), devices.resolve(spec.device)
+        return training.train(architecture, data_sources.load(data, "train"), spec, device)
+
+
+def load(folder: str | Path) -> Any:
+    """The result of a finished run, as its verb returned it."""
+    kinds: dict[str, Any] = {
+        "evaluate": Evaluation,
+        "search-attack": AttackSearch,
+        "search-architecture": ArchitectureSearch,
+        "train": Training,
+    }
+    record = read_result(folder := Path(folder).expanduser())
+    return kinds[record["verb"]].load(folder, record)
+
+
+@contextmanager
+def _running(options: Options) -> Iterator[None]:
+    """Gradients work whatever mode the caller is in, and the caller's random state is left alone."""
+    with torch.inference_mode(False), torch.enable_grad(), seeding.seeded(options.seed, torch.device("cpu")):
+        yield
+    if options.out:
+        write_report(options.out)
+
+
+def _placed(source: Any, options: Options) -> tuple[Model, torch.device]:
+    """The caller's own model is used where it is. One that is loaded here goes to the best device."""
+    model = model_sources.load(source)
+    stays = model is source or not isinstance(model, nn.Module)
+    return model, devices.resolve(options.device or (home(model) if stays else None))
