@@ -7,7 +7,7 @@ from a3d.core.errors import InputError
 
 if TYPE_CHECKING:
     from a3d import attacks
-    from a3d.api import Evaluation, Genotype, evaluate, load, search_architecture, search_attack, train
+    from a3d.api import Evaluation, Genotype, evaluate, load, search_architecture, search_attack, show_progress, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "load",
     "search_architecture",
     "search_attack",
+    "show_progress",
     "train",
 ]
 

@@ -23,11 +23,12 @@ from a3d.models.genotype import Genotype
 from a3d.nas import darts
 from a3d.nas.darts import ArchitectureSearch
 from a3d.report.page import write_report
+from a3d.report.progress import show_progress
 from a3d.runtime.folder import read_result
 from a3d.training import train as training
 from a3d.training.train import Training
 
-__all__ = ["Evaluation", "Genotype", "evaluate", "load", "search_architecture", "search_attack", "train"]
+__all__ = ["ArchitectureSearch", "AttackSearch", "Evaluation", "Genotype", "evaluate", "load", "search_architecture", "search_attack", "show_progress", "train"]
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 

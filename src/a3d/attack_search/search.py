@@ -1,6 +1,6 @@
 """`search_attack`: find the sequences that are best in strength and cost, then measure them on unseen images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import torch
@@ -19,7 +19,7 @@ from a3d.data.images import Images
 from a3d.evaluation.examiner import Examiner, examining
 from a3d.runtime.files import Record
 from a3d.runtime.folder import open_run
-from a3d.search.driver import front, search
+from a3d.search.driver import Objectives, front, search
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,19 @@ class Trial:
     robust_accuracy: float
     passes: float
     """Forward and backward passes per image."""
+    clean_accuracy: float
     n: int
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson(self.robust_accuracy, self.n)
+
     def record(self) -> Record:
-        interval = wilson(self.robust_accuracy, self.n)
-        return vars(self) | {"attack": self.attack.model_dump(mode="json"), "interval": interval}
+        return vars(self) | {"attack": self.attack.model_dump(mode="json"), "interval": self.interval}
 
     @classmethod
     def load(cls, record: Record) -> "Trial":
-        return cls(resolve(record["attack"]), record["robust_accuracy"], record["passes"], record["n"])
+        return cls(resolve(record["attack"]), *(record[field.name] for field in fields(cls)[1:]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,20 +82,24 @@ def search_attack(model: Model, data: Images, options: SearchAttackOptions, devi
         oracle = examiner.oracle()
         searcher = Nsga2(space.sizes, 2, max(4, min(20, options.trials // 4)), options.seed)
         tried = search(space, searcher, lambda attack: _measure(examiner, oracle, attack, seen), options.trials, run)
+
+        def described(attack: Attack, objectives: Objectives, half: Tensor) -> Trial:
+            return Trial(attack, objectives[0], objectives[1], float(examiner.clean[half].double().mean()), len(half))
+
         best, kept = front(tried), []
         for trial in best:
-            kept.append(Trial(trial.candidate, *_measure(examiner, oracle, trial.candidate, unseen), len(unseen)))
+            kept.append(described(trial.candidate, _measure(examiner, oracle, trial.candidate, unseen), unseen))
             events.progress("Measuring the front", len(kept), len(best))
-        result = AttackSearch([Trial(trial.candidate, *trial.objectives, len(seen)) for trial in tried], kept)  # type: ignore[call-arg]
+        result = AttackSearch([described(trial.candidate, trial.objectives, seen) for trial in tried], kept)
         if run.folder:
             result.best.save(run.folder / "attack.json")
         record = {name: [trial.record() for trial in trials] for name, trials in vars(result).items()}
-        summary = {"n": len(images), "threat": vars(threat), "clean": float(examiner.clean[unseen].mean())}
+        summary = {"n": len(images), "threat": vars(threat)}
         run.finish("search-attack", summary | record | {"seconds": sum(trial.seconds for trial in tried)})
     return result
 
 
-def _measure(examiner: Examiner, oracle: Oracle, attack: Attack, positions: Tensor) -> tuple[float, float]:
+def _measure(examiner: Examiner, oracle: Oracle, attack: Attack, positions: Tensor) -> Objectives:
     """Robust accuracy, and passes per image."""
     oracle = replace(oracle, bill=Bill.empty(len(examiner.images), examiner.classifier.device))
     with seeding.seeded(examiner.seed, examiner.classifier.device, 1):

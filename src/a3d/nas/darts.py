@@ -88,5 +88,5 @@ def search_architecture(data: Images, options: SearchArchitectureOptions, device
         if run.folder:
             result.genotype.save(run.folder / "genotype.json")
         record = {"n": len(images), "genotype": result.genotype.model_dump(), "mix": mix.tolist(), "history": history}
-        run.finish("search-architecture", record)
+        run.finish("search-architecture", record | {"decisiveness": float((mix.amax(2) / mix.amin(2)).median())})
     return result

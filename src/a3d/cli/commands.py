@@ -1,0 +1,62 @@
+"""What each command does and prints."""
+
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from a3d import api
+from a3d.attacks.attack import CATALOGUE
+from a3d.attacks.losses import LOSSES
+from a3d.data.sources import NAMES
+from a3d.models.blueprint import ARCHITECTURES
+from a3d.report.page import percent, span, write_report
+from a3d.report.progress import show_progress
+
+INCONCLUSIVE = 3
+
+
+def verb(name: str, arguments: dict[str, Any]) -> int:
+    out = Path(arguments["out"]).expanduser()
+    try:
+        with show_progress():
+            result = getattr(api, name.replace("-", "_"))(**arguments)
+    except KeyboardInterrupt:
+        print(f"The run is in {out}.", file=sys.stderr)
+        raise
+    print(*summary(result), f"Report: {out / 'report.html'}", sep="\n")
+    return 0 if getattr(result, "conclusive", True) else INCONCLUSIVE
+
+
+def summary(result: Any) -> list[str]:
+    match result:
+        case api.Evaluation():
+            return [
+                f"Robust accuracy: {percent(result.robust_accuracy)} (95 % interval {span(result.interval)})",
+                f"Clean accuracy:  {percent(result.clean_accuracy)}",
+                f"{result.n} images, {result.threat}, attack {result.attack}, {result.seconds:.1f} s",
+                *result.findings,
+                *(f"Inconclusive: {reason}" for reason in result.reasons),
+            ]
+        case api.AttackSearch():
+            rows = [f"{percent(t.robust_accuracy):>8} {t.passes:8.1f}  {t.attack}" for t in result.front]
+            return [f"The Pareto front on {result.front[0].n} unseen images:", "  Robust   Passes  Attack", *rows]
+        case api.ArchitectureSearch():
+            cells = result.genotype.model_dump().items()
+            return [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]
+    return [f"Trained {result.parameters:,} parameters to a loss of {result.history[-1]['losses']['training']:.3f}"]
+
+
+def report(runs: list[Path]) -> None:
+    for folder in runs:
+        print(write_report(folder))
+
+
+def names(kind: str | None) -> None:
+    attacks = [f"{name:11} {(attack.__doc__ or '').splitlines()[0]}" for name, attack in CATALOGUE.items()]
+    lists = {"attacks": sorted(attacks), "losses": LOSSES, "architectures": ARCHITECTURES, "data": NAMES}
+    for title, lines in lists.items():
+        if kind == title:
+            print(*lines, sep="\n")
+        elif kind is None:
+            print(f"{title}:", textwrap.indent("\n".join(lines), "  "), sep="\n")

@@ -1,0 +1,40 @@
+"""The `a3d` command. It imports torch only once the arguments are known to be good."""
+
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from a3d.cli.parser import VERBS, parser, settings
+from a3d.core.errors import InputError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(arguments)
+    except (InputError, OSError) as error:
+        print(f"a3d: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("a3d: Interrupted. The same command with the same --out resumes.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _dispatch(arguments: Sequence[str] | None) -> int:
+    flags = vars(parser().parse_args(arguments))
+    if (command := flags.pop("command")) is None:
+        parser().print_help()
+        return 0
+    if command in VERBS:
+        flags = settings(command, flags)
+    if command in (*VERBS, "demo") and not flags.get("out"):
+        flags["out"] = Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}")
+
+    from a3d.cli import commands, demo
+
+    if command in VERBS:
+        return commands.verb(command, flags)
+    {"demo": demo.demo, "report": commands.report, "list": commands.names}[command](**flags)  # type: ignore[operator]
+    return 0

@@ -1,0 +1,70 @@
+"""The command's grammar. Every flag is a field of a verb's options, so none is declared twice."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from a3d import __version__
+from a3d.core.errors import InputError, blaming
+from a3d.core.options import EvaluateOptions, Options, SearchArchitectureOptions, SearchAttackOptions, TrainOptions
+from a3d.core.spec import fold_case
+
+SOURCES = {
+    "model": "file.py:function, package.module:function, timm:NAME, the run folder of `train`, or sample.",
+    "architecture": "A genotype's JSON file, the run folder of a search, or a name from `a3d list architectures`.",
+    "data": "A .npz file with images and labels, or a name from `a3d list data`.",
+}
+VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
+    "evaluate": (EvaluateOptions, ("model", "data")),
+    "search-attack": (SearchAttackOptions, ("model", "data")),
+    "search-architecture": (SearchArchitectureOptions, ("data",)),
+    "train": (TrainOptions, ("architecture", "data")),
+}
+KINDS = ("attacks", "losses", "architectures", "data")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="a3d", description="Measure, attack and improve the robustness of image classifiers.")
+    top.epilog = "Exit codes: 0 done, 2 bad input, 3 inconclusive. To begin, try `a3d demo`."
+    top.add_argument("--version", action="version", version=f"a3d {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str | None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    for name, (options, sources) in VERBS.items():
+        verb = command(name, options.__doc__)
+        for source in sources:
+            verb.add_argument(f"--{source}", help=SOURCES[source])
+        for option, field in options.model_fields.items():
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            shown = not field.is_required() and field.default is not None and not isinstance(field.default, tuple)
+            note = f"{field.description} Default: {field.default}." if shown else field.description
+            verb.add_argument(f"--{option.replace('_', '-')}", metavar="|".join(choices) or None, help=note)
+        verb.add_argument("--config", type=Path, help="A TOML file that holds any of these. Flags override it.")
+    command("demo", "Run the whole loop on the embedded sample.").add_argument("--out", type=Path, help="Its folder.")
+    command("report", "Write the reports of finished runs again.").add_argument("runs", nargs="+", type=Path)
+    command("list", "List the names that options take.").add_argument("kind", nargs="?", type=fold_case, choices=KINDS)
+    return top
+
+
+def settings(verb: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """A verb's arguments: those of its config file, and over them the flags that were given."""
+    merged = {}
+    if config := flags.pop("config"):
+        with blaming(f"Cannot read {config}", 'Write TOML in UTF-8, with lines such as eps = "8/255".'):
+            table = tomllib.loads(config.read_text("utf-8-sig"))
+        merged = {fold_case(name).replace("-", "_"): value for name, value in table.items()}
+    merged |= {name: value for name, value in flags.items() if value is not None}
+    options, sources = VERBS[verb]
+    for source in sources:
+        if source not in merged:
+            raise InputError(f"--{source} is required: {SOURCES[source]}")
+    options(**{name: value for name, value in merged.items() if name not in sources})  # Fail before torch loads.
+    return merged

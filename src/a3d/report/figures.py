@@ -1,0 +1,79 @@
+"""The report's pictures, as inline SVG and data URLs."""
+
+import base64
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+from PIL import Image
+from torch import Tensor
+
+from a3d.core.geometry import TINY
+from a3d.runtime.files import Record, read_tensors
+
+BLUE, GREY, ORANGE = "#2563a8", "#9aa3ad", "#c2570c"
+
+
+def gallery(folder: Path) -> list[Record]:
+    """Some broken images, each with its perturbation stretched to full contrast, and its example."""
+    shown, _ = read_tensors(folder / "gallery.safetensors", "gallery")
+    entries = []
+    for at, (image, example) in enumerate(zip(shown["images"], shown["examples"], strict=True)):
+        offset = example - image
+        pictures = [_png(pixels) for pixels in (image, 0.5 + offset / (2 * offset.abs().max() + TINY), example)]
+        entries.append({name: int(shown[name][at]) for name in ("ids", "labels", "predictions")} | {"png": pictures})
+    return entries
+
+
+def _png(pixels: Tensor) -> str:
+    pixels = pixels if len(pixels) == 3 else pixels.mean(0, keepdim=True).expand(3, -1, -1)
+    picture, file = Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).numpy()), io.BytesIO()
+    picture.thumbnail((224, 224))
+    picture.save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def curve(points: list[tuple[float, float]], threat: Record) -> Markup:
+    def draw(axes: Any) -> None:
+        end = 1.05 * max(points[-1][0], threat["eps"])
+        radii, shares = zip(*points, (end, points[-1][1]), strict=True)
+        axes.step(radii, [100 * share for share in shares], where="post", color=BLUE)
+        axes.axvline(threat["eps"], color=GREY, linestyle="--", label="eps")
+        axes.set(xlim=0, ylim=0)
+
+    return _chart(draw, f"{threat['norm'].capitalize()} radius", "Robust accuracy (%)")
+
+
+def front(trials: list[Record], best: list[Record]) -> Markup:
+    def draw(axes: Any) -> None:
+        chosen = [trial for trial in trials if any(trial["attack"] == other["attack"] for other in best)]
+        for group, colour, label in ((trials, GREY, "Tried"), (chosen, BLUE, "Pareto front")):
+            points = [(trial["passes"], 100 * trial["robust_accuracy"]) for trial in group]
+            axes.scatter(*zip(*points, strict=True), color=colour, label=label)
+
+    return _chart(draw, "Passes per image", "Robust accuracy (%)")
+
+
+def losses(history: list[Record]) -> Markup:
+    def draw(axes: Any) -> None:
+        for name, colour in zip(reversed(history[-1]["losses"]), (BLUE, ORANGE, GREY), strict=False):
+            points = [(entry["epoch"], entry["losses"][name]) for entry in history if name in entry["losses"]]
+            axes.plot(*zip(*points, strict=True), ".-", color=colour, label=name.capitalize())
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    return _chart(draw, "Epoch", "Cross-entropy")
+
+
+def _chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
+    from matplotlib.figure import Figure  # It takes half a second to import, and most reports have no chart.
+
+    figure, file = Figure((6, 3.2), layout="constrained"), io.StringIO()
+    axes = figure.subplots()
+    draw(axes)
+    axes.set(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return Markup("<svg" + file.getvalue().partition("<svg")[2])
