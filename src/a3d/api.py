@@ -28,7 +28,18 @@ from a3d.runtime.folder import read_result
 from a3d.training import train as training
 from a3d.training.train import Training
 
-__all__ = ["ArchitectureSearch", "AttackSearch", "Evaluation", "Genotype", "evaluate", "load", "search_architecture", "search_attack", "show_progress", "train"]
+__all__ = [
+    "ArchitectureSearch",
+    "AttackSearch",
+    "Evaluation",
+    "Genotype",
+    "evaluate",
+    "load",
+    "search_architecture",
+    "search_attack",
+    "show_progress",
+    "train",
+]
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 

@@ -58,7 +58,9 @@ class Found(NamedTuple):
         held = torch.where(self.broken, torch.inf, self.margin)
         best = held.scatter_reduce(0, positions, rank, "amax")
         winners = ((rank == best[positions]) & (rank > held[positions])).nonzero()[:, 0]
-        first = torch.full_like(held, len(rank), dtype=torch.long).scatter_reduce(0, positions[winners], winners, "amin")
+        first = torch.full_like(held, len(rank), dtype=torch.long).scatter_reduce(
+            0, positions[winners], winners, "amin"
+        )
         first = first[first < len(rank)]
         rows.put(self, positions[first], rows.take(other, first))
 

@@ -18,7 +18,9 @@ class CellNetwork(nn.Module):
 
     def __init__(self, wire: Wire, colours: int, classes: int, channels: int, layers: int, *, affine: bool) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(colours, 3 * channels, 3, padding=1, bias=False), nn.BatchNorm2d(3 * channels))
+        self.stem = nn.Sequential(
+            nn.Conv2d(colours, 3 * channels, 3, padding=1, bias=False), nn.BatchNorm2d(3 * channels)
+        )
         self.older, self.newer, self.cells = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         older, newer, reduced = 3 * channels, 3 * channels, False
         for layer in range(layers):

@@ -48,7 +48,11 @@ def _wiring(text: str) -> Edges:
 PUBLISHED = {
     name: Genotype(normal=_wiring(normal), reduce=_wiring(reduce))
     for name, normal, reduce in [
-        ("darts-v2", "s3:0 s3:1 s3:0 s3:1 s3:1 skip:0 skip:0 d3:2", "max:0 max:1 skip:2 max:1 max:0 skip:2 skip:2 max:1"),
+        (
+            "darts-v2",
+            "s3:0 s3:1 s3:0 s3:1 s3:1 skip:0 skip:0 d3:2",
+            "max:0 max:1 skip:2 max:1 max:0 skip:2 skip:2 max:1",
+        ),
         ("advrush", "s3:1 s3:0 s5:0 s3:1 s3:1 s3:0 skip:0 s3:1", "s3:0 s3:1 skip:0 d3:2 skip:0 avg:1 skip:0 skip:2"),
     ]
 }

@@ -37,7 +37,9 @@ class MixedEdge(nn.ModuleList):
         super().__init__()
         for name, make in OPERATIONS.items():
             operation = make(channels, stride, False)
-            self.append(nn.Sequential(operation, nn.BatchNorm2d(channels, affine=False)) if "pool" in name else operation)
+            self.append(
+                nn.Sequential(operation, nn.BatchNorm2d(channels, affine=False)) if "pool" in name else operation
+            )
 
     def forward(self, features: Tensor, weights: Tensor) -> Tensor:
         parts = [operation(features) * weight for operation, weight in zip(self, weights, strict=True)]

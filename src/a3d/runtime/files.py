@@ -23,7 +23,7 @@ def _stamp(kind: str, record: Mapping[str, Any]) -> Record:
 
 def _unstamp(kind: str, record: Any, path: Path) -> Record:
     if not isinstance(record, dict) or record.get("format") != f"a3d.{kind}":
-        raise InputError(f"{path} is not an a3d {kind} file: it lacks \"format\": \"a3d.{kind}\".")
+        raise InputError(f'{path} is not an a3d {kind} file: it lacks "format": "a3d.{kind}".')
     if record.get("version") != VERSION:
         raise InputError(f"{path} has format version {record.get('version')}, and this a3d reads {VERSION}. Upgrade.")
     return {key: value for key, value in record.items() if key not in ("format", "version")}
@@ -50,7 +50,9 @@ def read_json(path: Path, kind: str) -> Record:
 
 
 def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-    packed = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    packed = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+    }
     write(path, safetensors.torch.save(packed, {"a3d": json.dumps(_stamp(kind, record))}))
 
 

@@ -37,7 +37,11 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -
     probe = rows.take(probe, slice(4))
     charge(bill.forwards, probe.index)
     mender = Mender(probe.origin.detach().requires_grad_())
-    with torch.enable_grad(), Trail(len(probe.origin), classifier.classes) as trail, devices.full_precision(classifier.device):
+    with (
+        torch.enable_grad(),
+        Trail(len(probe.origin), classifier.classes) as trail,
+        devices.full_precision(classifier.device),
+    ):
         output = mender.run(classifier)
     unwrap = Unwrapper.fit(trail.stages, output)
     logits = unwrap.finish(output if unwrap.stage is None else trail.stages[unwrap.stage]).detach()

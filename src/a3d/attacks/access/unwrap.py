@@ -69,7 +69,9 @@ class Trail(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.shape == self._shape and result.is_floating_point():
-            inputs = [item for argument in args for item in (argument if type(argument) in (list, tuple) else [argument])]
+            inputs = [
+                item for argument in args for item in (argument if type(argument) in (list, tuple) else [argument])
+            ]
             if any(self._brings_news(item) for item in inputs):
                 self.stages, self._members = [], []
             self._members.append(result)

@@ -79,7 +79,9 @@ class Adaptive(Rule):
             state = state._replace(size=size, rises=rises, best_at_check=state.best.loss.clone(), halved=halve)
         moved = self.threat.project(point.addcmul(self.threat.steepest(gradient), wide(state.size)), batch.origin)
         if number and self.momentum:
-            mixed = (moved - point).mul_(1 - self.momentum).add_(point).add_(point - state.previous, alpha=self.momentum)
+            mixed = (
+                (moved - point).mul_(1 - self.momentum).add_(point).add_(point - state.previous, alpha=self.momentum)
+            )
             moved = self.threat.project(mixed, batch.origin)
         return moved, state._replace(previous=point)
 

@@ -65,7 +65,11 @@ class FastMinimum(Unbounded):
         return _Radii(infinite, infinite, self.widest(batch))
 
     def step(self, number: int, batch: Batch, state: _Radii, seen: Seen) -> tuple[Tensor, _Radii]:
-        decay, distance, success = cosine(number, self.steps), self.threat.distance(seen.point, batch.origin), seen.margin > 0
+        decay, distance, success = (
+            cosine(number, self.steps),
+            self.threat.distance(seen.point, batch.origin),
+            seen.margin > 0,
+        )
         change, best = 0.001 + 0.049 * decay, torch.where(success, distance.minimum(state.best), state.best)
         # The factor carries a row across the boundary, which it would otherwise only approach.
         to_boundary = (distance + seen.loss.abs() / self.threat.dual(seen.gradient).clamp(min=TINY)) * (1 + change / 10)
@@ -97,7 +101,11 @@ class Boundary(Unbounded):
         back = projected & (seen.margin > 0)
         moved = batch.origin.lerp(seen.point, 0.9)
         if len(forward := (~back).nonzero()[:, 0]):
-            rows.put(moved, forward, self._projected(*rows.take((batch.origin, seen.point, seen.loss, seen.gradient), forward)))
+            rows.put(
+                moved,
+                forward,
+                self._projected(*rows.take((batch.origin, seen.point, seen.loss, seen.gradient), forward)),
+            )
         return moved, (made + (~back | (made == self.projections)), ~back)
 
     def finished(self, state: tuple[Tensor, Tensor]) -> Tensor:
@@ -142,11 +150,19 @@ class Penalised(Unbounded):
     def step(self, number: int, batch: Batch, state: _Penalty, seen: Seen) -> tuple[Tensor, _Penalty]:
         succeeded, count = state.succeeded | (seen.margin > 0), number % (self.span + 1) + 1
         if count > self.span:
-            low, high = torch.where(succeeded, state.low, state.weight), torch.where(succeeded, state.weight, state.high)
+            low, high = (
+                torch.where(succeeded, state.low, state.weight),
+                torch.where(succeeded, state.weight, state.high),
+            )
             weight = torch.where(high.isfinite(), (low + high) / 2, state.weight * 10)
             return batch.origin, self.init(batch, batch.origin)._replace(weight=weight, low=low, high=high)
         pull = wide(state.weight * (seen.margin <= 0))
-        slope = (seen.point - batch.origin).mul_(2).addcmul_(seen.gradient, -pull).mul_((1 - state.free.tanh().square_()) / 2)
+        slope = (
+            (seen.point - batch.origin)
+            .mul_(2)
+            .addcmul_(seen.gradient, -pull)
+            .mul_((1 - state.free.tanh().square_()) / 2)
+        )
         mean, square = state.mean.lerp(slope, 0.1), state.square.lerp(slope.square(), 0.001)
         spread = (square / (1 - 0.999**count)).sqrt_().add_(1e-8)
         free = state.free.addcdiv(mean, spread, value=-self.rate / (1 - 0.9**count))

@@ -122,12 +122,20 @@ class APGD(Gradient):
 
     def once(self, job: Job, restart: bool) -> Found:
         if job.threat.norm != "l1":
-            zero = 0.0 if self.loss != "ce" else math.inf if job.batch.targeted or job.batch.rival is not None else -math.inf
+            zero = (
+                0.0
+                if self.loss != "ce"
+                else math.inf
+                if job.batch.targeted or job.batch.rival is not None
+                else -math.inf
+            )
             return job.drive(job.begin(random=True), Adaptive(job.threat, self.steps, self.momentum, zero), self.loss)
         wide_steps = min(math.ceil(0.3 * self.steps), (self.steps - 1) // 2)
         for factor in (3, 2) if wide_steps else ():
             wider = replace(job, threat=job.threat.scaled(factor), keep=Keep.STRONGEST)
-            job = replace(job, start=wider.drive(wider.begin(random=True), Sparse(wider.threat, wide_steps), self.loss).point)
+            job = replace(
+                job, start=wider.drive(wider.begin(random=True), Sparse(wider.threat, wide_steps), self.loss).point
+            )
         return job.drive(job.begin(random=True), Sparse(job.threat, self.steps - 2 * wide_steps), self.loss)
 
 
