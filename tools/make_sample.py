@@ -28,5 +28,5 @@ train, test = (read(Path(sys.argv[1]), prefix) for prefix in ("train", "t10k"))
 for split, (images, labels), size in (("train", train, 4000), ("test", test, 1000)):
     np.savez_compressed(DATA / f"{split}.npz", images=images[:size], labels=labels[:size])
 with tempfile.TemporaryDirectory() as run, a3d.show_progress():
-    a3d.train("small-cnn", train, recipe="pgd", eps=0.1, epochs=8, batch_size=128, lr=0.1, out=run)
+    a3d.train("small-cnn", train, recipe="pgd", eps=0.1, steps=3, epochs=5, batch_size=128, lr=0.1, out=run)
     shutil.copy(Path(run, "model.safetensors"), MODEL)

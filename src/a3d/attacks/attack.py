@@ -148,10 +148,10 @@ def each_rival(job: Job, count: int, stage: Stage) -> Found:
     if job.batch.targeted:
         return stage(job)
     ranked = rivals(job.oracle.logits(job.batch, job.batch.origin), job.batch.label, count)
-    line = torch.empty_like(job.oracle.bill.forwards)
-    line[job.batch.index] = torch.arange(len(ranked), device=line.device)
+    row = torch.empty_like(job.oracle.bill.forwards)
+    row[job.batch.line] = torch.arange(len(ranked), device=row.device)
 
     def towards(rank: int) -> Stage:
-        return lambda job: stage(replace(job, batch=job.batch.against(ranked[line[job.batch.index], rank])))
+        return lambda job: stage(replace(job, batch=job.batch.against(ranked[row[job.batch.line], rank])))
 
     return cascade(job, map(towards, range(ranked.shape[1])))

@@ -15,7 +15,7 @@ class Batch(NamedTuple):
     """The clean image."""
     label: Tensor
     """The class to leave or, if `targeted`, to reach."""
-    index: Tensor
+    line: Tensor
     """The image's line in the bill."""
     key: Tensor
     """The source of its random draws."""

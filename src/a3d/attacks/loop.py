@@ -75,7 +75,7 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.gradients and not last)
         broken = _record(found, live, seen, rule, oracle, keep)
         if not rule.gradients:
-            charge(oracle.bill.queries, live.batch.index, oracle.draws)
+            charge(oracle.bill.queries, live.batch.line, oracle.draws)
         if last:
             live = rows.take(live, live.position[:0])
         else:
@@ -84,7 +84,7 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
             live = _retire(live, broken if keep is Keep.FIRST else None, rule.finished(state))
         oracle.tape.mark(number + 1, (found, live))
     if not rule.gradients:
-        oracle.bill.query_breaks[batch.index[found.broken]] = 1
+        oracle.bill.query_breaks[batch.line[found.broken]] = 1
     return rows.apply(Tensor.clone, found)  # The tape may hold the original.
 
 
@@ -112,6 +112,6 @@ def _record(found: Found, live: _Live, seen: Seen, rule: Rule, oracle: Oracle, k
 def _retire(live: _Live, broken: Tensor | None, finished: Tensor | None) -> _Live:
     """Drop the finished rows, and every row of an image that one of its rows has broken."""
     if broken is not None and broken.any():
-        done = torch.isin(live.batch.index, live.batch.index[broken])
+        done = torch.isin(live.batch.line, live.batch.line[broken])
         return rows.take(live, ~(done if finished is None else done | finished))
     return rows.take(live, ~finished) if finished is not None and finished.any() else live

@@ -22,10 +22,10 @@ def level(slopes: Tensor, caps: Tensor, total: Tensor | float, limit: float = 1e
     """
     t = (total / slopes.sum(PIXELS).clamp(min=TINY)).clamp(max=limit)
     for _ in range(50):
-        spare = (caps - slopes * wide(t)).clamp_(min=0)
-        missing = total - (caps - spare).sum(PIXELS)
-        slope = spare.sign_().mul_(slopes).sum(PIXELS)
-        unsettled = (missing > 1e-5 * total) & (slope > 0) & (t < limit)
+        filled = (slopes * wide(t)).clamp_(max=caps)
+        missing = total - filled.sum(PIXELS)
+        slope = filled.neg_().add_(caps).sign_().mul_(slopes).sum(PIXELS)
+        unsettled = (missing > 2e-6 * total) & (slope > 0) & (t < limit)
         if not unsettled.any():
             break
         t = torch.where(unsettled, (t + missing / slope).clamp(max=limit), t)

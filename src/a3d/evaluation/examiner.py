@@ -90,7 +90,7 @@ class Examiner:
             if len(pending):
                 batch = self.batch(positions[pending])
                 found = attack.run(Job(view, self.threat, batch, keep))
-                charge(oracle.bill.forwards, batch.index, self.verifier.draws)
+                charge(oracle.bill.forwards, batch.line, self.verifier.draws)
                 judged = self.verifier.judge(found.point, batch.origin, batch.label, targeted=batch.targeted)
                 rows.put(verdict, pending, rows.apply(Tensor.cpu, judged))
                 disputed[pending] = (found.broken & (judged.success == 0)).cpu()

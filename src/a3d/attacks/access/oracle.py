@@ -86,7 +86,7 @@ class Oracle:
         return replace(self, view=partial(softened, self.view, width)) if width else self
 
     def logits(self, batch: Batch, point: Tensor) -> Tensor:
-        charge(self.bill.forwards, batch.index, self.draws)
+        charge(self.bill.forwards, batch.line, self.draws)
         with torch.no_grad():
             return self._averaged(lambda part: self.view(point[part]), len(point))
 
@@ -100,12 +100,12 @@ class Oracle:
     def differentiate(self, batch: Batch, point: Tensor, losses: Sequence[Loss]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The logits, and the input gradient of each loss, from one forward pass."""
         logits, slopes = self._averaged(partial(self._pass, batch, point, losses), len(point))
-        charge(self.bill.gradients, batch.index)
+        charge(self.bill.gradients, batch.line)
         if len(blank := _blank(slopes)):
             if self.rescue:
                 again = partial(replace(self, view=self.rescue)._pass, rows.take(batch, blank), point[blank], losses)
                 rows.put(slopes, blank, self._averaged(again, len(blank))[1])
-            charge(self.bill.blanks, batch.index[_blank(slopes)])
+            charge(self.bill.blanks, batch.line[_blank(slopes)])
             slopes = tuple(slope.nan_to_num(0, 0, 0) for slope in slopes)
         return logits, slopes
 
@@ -122,8 +122,8 @@ class Oracle:
                     total = loss(logits, batch).sum()
                     (slope,) = torch.autograd.grad(total, leaf, retain_graph=number < len(losses), allow_unused=True)
                 slopes.append(torch.zeros_like(leaf) if slope is None else slope.contiguous())
-        charge(self.bill.forwards, batch.index)
-        charge(self.bill.backwards, batch.index, 0 if slope is None else len(losses))
+        charge(self.bill.forwards, batch.line)
+        charge(self.bill.backwards, batch.line, 0 if slope is None else len(losses))
         return logits.detach(), tuple(slopes)
 
     def _averaged(self, function: Callable[[slice], rows.Rows], count: int) -> rows.Rows:

@@ -35,7 +35,7 @@ def is_random(classifier: Classifier, images: Tensor, bill: Bill) -> bool:
 def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> Oracle:
     """An oracle that reads true logits, as cheaply as this model allows."""
     probe = rows.take(probe, slice(4))
-    charge(bill.forwards, probe.index)
+    charge(bill.forwards, probe.line)
     mender = Mender(probe.origin.detach().requires_grad_())
     with (
         torch.enable_grad(),
@@ -76,11 +76,12 @@ def _accelerated(
     model, heavy = classifier.model, classifier.activations >= HEAVY
     has_norms = any(type(module) is nn.BatchNorm2d for module in classifier.modules)
     if not (isinstance(model, nn.Module) and classifier.dtype == torch.float32 and (heavy or has_norms)):
-        exact = classifier.device.type == "cpu" or not (plain := checked(lambda: classifier, 1))
-        return oracle if exact else replace(oracle, tolerance=plain[1])
+        # An accelerator's default precision is below the verifier's.
+        plain = classifier.device.type != "cpu" and checked(lambda: classifier, 1)
+        return replace(oracle, tolerance=plain[1]) if plain else oracle
     with suppress(Exception):
         model = rewrite.folded(model, probe.origin[:1])
-        charge(oracle.bill.forwards, probe.index[:1])
+        charge(oracle.bill.forwards, probe.line[:1])
     for layout in [torch.channels_last] * heavy + [torch.contiguous_format]:
         if precise := checked(partial(rewrite.cast, model, torch.float32, layout), 0.02):
             wanted = heavy and low_precision and devices.has_fast_bfloat16(classifier.device)

@@ -52,7 +52,7 @@ class Auto(Attack):
         found = lead.drive(job.begin(random=False), Climb(job.threat, 2), "ce")
         found = found._replace(margin=found.margin - lead.oracle.tolerance)
         race(job, SMOOTH, found)
-        blind = job.oracle.bill.blanks[job.batch.index] > 0
+        blind = job.oracle.bill.blanks[job.batch.line] > 0
         if len(doubtful := (~found.broken & (blind | job.oracle.rugged)).nonzero()[:, 0]):
             found.absorb(doubtful, _persist(job.subset(doubtful).salted(1), Found(*(row[doubtful] for row in found))))
         return found
