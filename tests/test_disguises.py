@@ -1,0 +1,113 @@
+"""Models that hide their gradients must not look more robust for it."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import a3d
+
+
+class Wrapped(nn.Module):
+    def __init__(self, model, disguise):
+        super().__init__()
+        self.model, self.disguise = model, disguise
+
+    def forward(self, images):
+        return self.disguise(self.model, images)
+
+
+class Misleading(torch.autograd.Function):
+    @staticmethod
+    def forward(context, images, spoil):
+        context.spoil = spoil
+        return images.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.spoil(gradient), None
+
+
+def without_gradients(model, images):
+    with torch.no_grad():
+        return model(images)
+
+
+def staircase(images):
+    """Almost the identity, but flat nearly everywhere."""
+    return (images * 4096).floor() / 4096 + 1e-9 * torch.sin(1e4 * images)
+
+
+KEEPING = {
+    "scaled up": lambda f, x: f(x) * 1000,
+    "scaled down": lambda f, x: f(x) / 1000,
+    "shifted": lambda f, x: f(x) + 1000,
+    "softmax": lambda f, x: f(x).softmax(1),
+    "saturated softmax": lambda f, x: (100 * f(x)).softmax(1),
+    "double softmax": lambda f, x: f(x).softmax(1).softmax(1),
+    "log-probabilities": lambda f, x: (20 * f(x)).log_softmax(1),
+    "sigmoid": lambda f, x: f(x).sigmoid(),
+    "detached input": lambda f, x: f(x.detach()),
+    "detached output": lambda f, x: f(x).detach(),
+    "detached features": lambda f, x: f.network[3:](f.network[:3]((x - f.mean) / f.std).detach()),
+    "no_grad": without_gradients,
+    "numpy input": lambda f, x: f(torch.from_numpy(x.detach().cpu().numpy().clip(0, 1)).to(x.device)),
+    "numpy output": lambda f, x: torch.from_numpy(f(x).detach().cpu().numpy()),
+    "rounded": lambda f, x: f((x * 65535).round() / 65535),
+    "cast": lambda f, x: f((x * 65535).int() / 65535),
+    "staircase": lambda f, x: f(staircase(x)),
+    "nan gradient": lambda f, x: f(x + 0 * (x - x).sqrt()),
+    "zero gradient": lambda f, x: f(Misleading.apply(x, torch.zeros_like)),
+    "reversed gradient": lambda f, x: f(Misleading.apply(x, torch.neg)),
+    "rippled": lambda f, x: f(x + 1e-4 * torch.sin(1e5 * x)),
+    "one-hot": lambda f, x: nn.functional.one_hot(f(x).argmax(1), 10).float(),
+}
+
+
+@pytest.mark.parametrize("name", KEEPING)
+def test_a_disguise_gains_at_most_a_point(name, model, data, baseline):
+    result = a3d.evaluate(Wrapped(model, KEEPING[name]), data, eps=0.1)
+    assert result.robust.sum() <= baseline.robust.sum() + 1
+    assert result.conclusive
+
+
+def jpeg(images):
+    decoded = []
+    for image in (images.detach() * 255).round().byte().cpu().numpy():
+        Image.fromarray(image[0]).save(file := io.BytesIO(), "jpeg", quality=75)
+        decoded.append(np.array(Image.open(file)))
+    return torch.tensor(np.stack(decoded), device=images.device)[:, None] / 255
+
+
+def test_jpeg_is_attacked_as_well_as_by_hand(model, data):
+    by_hand = Wrapped(model, lambda f, x: f(x + (jpeg(x) - x).detach()))
+    adaptive = a3d.evaluate(by_hand, data, eps=0.1, n=50, attack="apgd-t:steps=30")
+    result = a3d.evaluate(Wrapped(model, lambda f, x: f(jpeg(x))), data, eps=0.1, n=50)
+    assert result.robust.sum() <= adaptive.robust.sum()
+    assert any("straight line" in finding for finding in result.findings)
+
+
+def test_a_random_model_is_judged_on_fresh_draws(model, data):
+    noisy = Wrapped(model, lambda f, x: f(x + 0.15 * torch.randn_like(x)))
+    result = a3d.evaluate(noisy, data, eps=0.1, n=30)
+    again = torch.stack([noisy(result.examples).argmax(1) == data[1][:30] for _ in range(100)]).float().mean()
+    assert result.robust_accuracy == pytest.approx(float(again), abs=0.03)
+    assert (
+        result.robust_accuracy
+        <= a3d.evaluate(noisy, data, eps=0.1, n=30, attack="apgd:steps=30").robust_accuracy + 0.02
+    )
+    assert any("random" in finding for finding in result.findings)
+
+
+def test_a_model_outside_torch_is_inconclusive(data):
+    weight = np.random.default_rng(0).normal(size=(784, 10)).astype("f")
+
+    def model(images):
+        return np.eye(10)[(images.detach().numpy().reshape(-1, 784) @ weight).argmax(1)]
+
+    images = data[0][:6]
+    result = a3d.evaluate(model, (images, model(images).argmax(1)), eps=0.01)
+    assert not result.conclusive and "gradient" in result.reasons[0]
