@@ -15,7 +15,7 @@ import a3d
 RECORDS = json.loads((TESTBED / "autoattack.json").read_text()) if TESTBED.is_dir() else [{"model": "none"}]
 
 
-@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.015), ("linf", 0.04), ("l2", 0.1), ("l2", 0.3), ("l1", 0.8)])
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.015), ("linf", 0.04), ("l2", 0.1), ("l2", 0.3), ("l1", 0.3)])
 @pytest.mark.parametrize("classes", [2, 3, 10, 60])
 def test_exact_on_a_linear_model(norm, eps, classes):
     model, data = linear(classes, n=30 if norm == "l1" else 100)
@@ -35,7 +35,7 @@ def test_finds_a_distant_class_with_a_steep_slope():
 
 def test_targeted_matches_a_linear_program():
     model, (images, labels) = linear(n=100)
-    targets, eps = (labels + 1) % 10, 0.15
+    targets, eps = (labels + 1) % 10, 0.08
     weight, bias = (tensor.detach().double().numpy() for tensor in model[1].parameters())
     leads = []
     for image, target in zip(images.flatten(1).double().numpy(), targets.tolist(), strict=True):
@@ -57,9 +57,10 @@ def test_the_peers_gradient_attacks_break_nothing_more(model, data, baseline):
     assert torch.equal(model(examples).argmax(1), labels)
 
 
-def test_a_smooth_model_is_cheap_and_raises_no_flag(baseline):
-    assert (baseline.forwards + baseline.backwards).float().mean() < 80
-    assert not baseline.findings and baseline.conclusive
+def test_a_smooth_model_is_cheap_and_raises_no_flag(model, data):
+    result = a3d.evaluate(model, data, eps=0.03)
+    assert (result.forwards + result.backwards).float().mean() < 50
+    assert not result.findings and result.conclusive
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["model"])

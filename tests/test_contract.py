@@ -16,6 +16,7 @@ QUICK = {
     "auto": "auto",
     "autoattack": "autoattack",
     "cw": "cw:steps=20,searches=2",
+    "ddn": "ddn:steps=50",
     "fgsm": "fgsm",
     "square": "square:budget=150",
     "sequence": {
@@ -51,7 +52,7 @@ def test_examples_are_allowed_and_passes_are_counted(name, norm, classes, shape)
     assert torch.equal(network(result.examples).argmax(1) == labels, result.robust)
     assert torch.equal(result.examples[result.robust], images[result.robust])
     assert not result.robust.all()
-    assert result.conclusive or name == "autoattack"
+    assert result.conclusive
 
 
 @every_attack

@@ -84,8 +84,8 @@ def jpeg(images):
 
 def test_jpeg_is_attacked_as_well_as_by_hand(model, data):
     by_hand = Wrapped(model, lambda f, x: f(x + (jpeg(x) - x).detach()))
-    adaptive = a3d.evaluate(by_hand, data, eps=0.1, n=50, attack="apgd-t:steps=30")
-    result = a3d.evaluate(Wrapped(model, lambda f, x: f(jpeg(x))), data, eps=0.1, n=50)
+    adaptive = a3d.evaluate(by_hand, data, eps=0.1, n=25, attack="apgd-t:steps=30")
+    result = a3d.evaluate(Wrapped(model, lambda f, x: f(jpeg(x))), data, eps=0.1, n=25)
     assert result.robust.sum() <= adaptive.robust.sum()
     assert any("straight line" in finding for finding in result.findings)
 

@@ -12,15 +12,15 @@ class AutoAttack(Attack):
     """APGD-CE, APGD-T, FAB-T and Square; on a random model, APGD-CE and APGD-DLR (Croce and Hein 2020)."""
 
     name = "autoattack"
-    version: Literal["standard", "rand"] | None = None
+    variant: Literal["standard", "rand"] | None = None
     """By default rand for a random model, else standard."""
 
     def run(self, job: Job) -> Found:
-        random = self.version == "rand" if self.version else job.oracle.random
+        random = self.variant == "rand" if self.variant else job.oracle.random
         return cascade(job, [attack.run for attack in self._members(random=random)])
 
     def evaluations(self, classes: int) -> int:
-        return sum(attack.evaluations(classes) for attack in self._members(random=self.version == "rand"))
+        return sum(attack.evaluations(classes) for attack in self._members(random=self.variant == "rand"))
 
     def _members(self, *, random: bool) -> list[Attack]:
         if random:

@@ -24,14 +24,16 @@ def demo(out: Path) -> None:
         with show_progress():
             return verb(*sources, "sample", eps=EPS, out=out / folder, **options)
 
-    given = stage("Evaluating the sample model", "evaluate", api.evaluate, "sample")
-    search = stage("Searching for an attack on it", "attack", api.search_attack, "sample", trials=16, cells=2, steps=4)
+    given = stage("Evaluating the sample model", "evaluate", api.evaluate, "sample", n=500)
+    search = stage(
+        "Searching for an attack on it", "attack", api.search_attack, "sample", n=400, trials=16, cells=2, steps=4
+    )
     small = {"channels": 4, "layers": 3, "batch_size": 32}
-    options = {"objective": search.best, "n": 512, "epochs": 1, "architecture_lr": 0.03}
+    options = {"objective": search.best, "n": 256, "epochs": 1, "architecture_lr": 0.03}
     cell = stage("Searching for a cell under that attack", "cell", api.search_architecture, **small, **options)
-    options = {"epochs": 2, "steps": 1, "lr": 0.1}
+    options = {"epochs": 1, "steps": 1, "lr": 0.1}
     trained = stage("Training the cell", "train", api.train, cell.genotype, **small | {"channels": 8}, **options)
-    found = stage("Evaluating the cell", "evaluate-cell", api.evaluate, trained.model, n=200)
+    found = stage("Evaluating the cell", "evaluate-cell", api.evaluate, trained.model, n=100)
 
     table = Table("Model", "Attack", "Images", "Clean", "Robust", "95 % interval", box=box.SIMPLE_HEAD)
     table.title = f"Fashion-MNIST at {given.threat}"

@@ -76,7 +76,10 @@ class Examiner:
         right = self.clean > 0
         probe = self.batch((right if right.any() else ~right).nonzero()[:PROBE, 0])
         oracle = prepare(self.classifier, probe, self.bill, random=self.verifier.draws > 1)
-        return attack.survey(Job(oracle, self.threat, probe)) if attack and self.threat.eps else oracle
+        oracle = attack.survey(Job(oracle, self.threat, probe)) if attack and self.threat.eps else oracle
+        for counts in (self.bill.gradients, self.bill.blanks):  # These judge the attack, not its preparations.
+            counts.zero_()
+        return oracle
 
     def examine(self, attack: Attack, oracle: Oracle, positions: Tensor) -> Outcome:
         """Attack the images at `positions`, and have the verifier judge what comes back."""

@@ -42,7 +42,8 @@ def roughness(probe: Job) -> float:
     far = oracle.evaluate(batch, threat.extreme(near.gradient, origin), hinge, gradient=True)
     turn = 1 - dot(unit(near.gradient), unit(far.gradient)).median()
 
-    ends = [threat.scaled(0.25).sample(seeding.fold(batch.key, draw), origin) for draw in range(2)]
+    jitter = seeding.signs(batch.key, origin.shape[1:]) * (far.point - origin).square().mean().sqrt() / 4
+    ends = [(origin + sign * jitter).clamp_(0, 1) for sign in (1, -1)]
     rise = hinge(oracle.logits(batch, ends[0]), batch) - hinge(oracle.logits(batch, ends[1]), batch)
     predicted = dot(near.gradient, ends[0] - ends[1])
     surprise = (rise - predicted).abs().median() / (rise.abs().median() + oracle.tolerance + TINY)
