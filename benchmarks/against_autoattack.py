@@ -1,0 +1,47 @@
+"""a3d beside pyautoattack: robust counts, seconds and passes, on the same images in one process."""
+
+from harness import Bench, parser
+from pyautoattack import AutoAttack
+from torch import nn
+
+flags = parser(__doc__)
+flags.add_argument("--attacks", nargs="+", default=["auto"], help="a3d's attacks.")
+flags.add_argument("--version", default="standard", help="standard, rand, or attacks such as apgd-ce,apgd-t.")
+flags.add_argument("--batch-size", type=int, default=250, help="pyautoattack's; 250 is its default.")
+arguments = flags.parse_args()
+bench = Bench(arguments)
+
+
+class Counted(nn.Module):
+    passes = 0
+
+    def forward(self, images):
+        scores = bench.model(images)
+        self.count(scores)
+        if scores.requires_grad:
+            scores.register_hook(self.count)
+        return scores
+
+    def count(self, rows):
+        self.passes += len(rows)
+
+
+def theirs(seed):
+    custom = {"version": "custom", "attacks": arguments.version.split(",")}
+    version = {"version": arguments.version} if arguments.version in ("standard", "rand") else custom
+    norm = bench.options.norm.capitalize()
+    peer = AutoAttack(counted, eps=bench.options.eps, norm=norm, seed=seed, device=bench.device, **version)
+    if version is custom:
+        peer.apgd.n_restarts = 1
+    return peer.run_standard_evaluation(bench.images, bench.labels, batch_size=arguments.batch_size)[0]
+
+
+ours = {attack: (bench.ours(attack), bench.results[-bench.runs :]) for attack in arguments.attacks}
+counted = Counted()
+peer = bench.time(theirs, runs=1)
+print(f"  pyautoattack {arguments.version}: {peer}, {counted.passes:,} passes")
+for attack, (timing, results) in ours.items():
+    passes = max(int((result.forwards + result.backwards).sum()) for result in results)
+    ratios = [peer.median / seconds for seconds in (timing.median, max(timing.seconds), min(timing.seconds))]
+    print(f"  a3d {attack}: {timing}, at most {passes:,} passes")
+    print("    {:.1f}x faster ({:.1f} to {:.1f}), {:.1f}x fewer passes".format(*ratios, counted.passes / passes))

@@ -1,0 +1,50 @@
+"""CUDA or MPS gives the CPU's answers."""
+
+import pytest
+import torch
+from helpers import exactly_robust, linear
+
+import a3d
+from a3d.attacks.access import prepare
+from a3d.attacks.attack import CATALOGUE
+from a3d.core import seeding
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True)
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="there is no accelerator")
+
+
+def test_draws_are_the_cpus():
+    keys = [seeding.keys(3, torch.arange(50, device=device)) for device in ("cpu", DEVICE)]
+    assert torch.equal(*(seeding.uniform(key, (3, 5)).cpu() for key in keys))
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.03), ("l2", 0.2), ("l1", 0.3)])
+def test_exact_on_a_linear_model(norm, eps):
+    model, data = linear(n=100)
+    result = a3d.evaluate(model, data, eps=eps, norm=norm, device=DEVICE)
+    assert torch.equal(result.robust, exactly_robust(model, data, eps, norm))
+    assert next(model.parameters()).device.type == "cpu"
+
+
+@pytest.mark.parametrize("attack", [name for name in CATALOGUE if name not in ("sequence", "autoattack")])
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 1.0)])
+def test_every_attack_agrees_with_the_cpu(attack, norm, eps, model, data, monkeypatch):
+    monkeypatch.setattr(prepare, "HEAVY", 0)
+    attack = {"auto": "auto", "fgsm": "fgsm", "square": "square:budget=100"}.get(attack, f"{attack}:steps=10")
+    expected = a3d.evaluate(model, data, eps=eps, norm=norm, attack=attack)
+    state = torch.get_device_module(DEVICE).get_rng_state()
+    result = a3d.evaluate(
+        model.to(DEVICE), [part.to(DEVICE) for part in data], eps=eps, norm=norm, attack=attack, out="run"
+    )
+    assert result.conclusive and (result.robust != expected.robust).sum() <= 2
+    assert torch.equal(model.cpu()(result.examples).argmax(1) == data[1], result.robust)
+    assert torch.equal(state, torch.get_device_module(DEVICE).get_rng_state())
+
+
+def test_the_loop_runs():
+    tiny = {"eps": 0.1, "n": 64, "epochs": 2, "channels": 4, "layers": 3, "device": DEVICE}
+    attack = a3d.search_attack("sample", "sample", eps=0.1, n=40, trials=4, steps=2, device=DEVICE).best
+    genotype = a3d.search_architecture("sample", objective=attack, out="cell", **tiny).genotype
+    model = a3d.train(genotype, "sample", steps=2, out="model", **tiny).model
+    results = [a3d.evaluate(source, "sample", eps=0, n=50) for source in (model, "model")]
+    assert torch.equal(results[0].predictions, results[1].predictions)
