@@ -54,9 +54,8 @@ class Bench:
         self.evaluate, self.results = a3d.evaluate, []
         cuda = self.device.type == "cuda"
         hardware = torch.cuda.get_device_name() if cuda else f"{torch.get_num_threads()} {platform.machine()} threads"
-        print(
-            f"{arguments.model}, {arguments.norm} {arguments.eps}, {len(images)} images; {hardware}, torch {torch.__version__}"
-        )
+        case = f"{arguments.model}, {arguments.norm} {arguments.eps}, {len(images)} images"
+        print(f"{case}; {hardware}, torch {torch.__version__}")
 
     def ours(self, attack):
         """A whole call of `a3d.evaluate`, with its checks and its verifier."""

@@ -25,7 +25,7 @@ def test_exact_on_a_linear_model(norm, eps, classes):
 
 
 def test_finds_a_distant_class_with_a_steep_slope():
-    model, (images, labels) = linear(40, n=100)
+    model, (images, _) = linear(40, n=100)
     with torch.no_grad():
         model[1].weight[-1] *= 30
         model[1].bias[-1] = -model[1].weight[-1].sum() / 2 - 100

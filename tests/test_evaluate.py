@@ -220,7 +220,7 @@ def test_a_model_that_refuses_a_speed_up_goes_without(obstacle, monkeypatch):
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
 def test_a_minimum_norm_attack_gives_the_whole_curve(norm):
-    model, (images, labels) = linear(2)
+    model, (images, _) = linear(2)
     images = 0.5 + (images - 0.5) / 10
     weight, scores = model[1].weight[0] - model[1].weight[1], model(images)
     truth = (scores[:, 0] - scores[:, 1]).abs() / weight.norm({"linf": 1, "l2": 2, "l1": torch.inf}[norm])
