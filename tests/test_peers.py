@@ -46,12 +46,15 @@ def precise(norm):
 
 @pytest.mark.parametrize("norm", EPS)
 @pytest.mark.parametrize("loss", ["ce", "dlr", "dlr-targeted"])
-def test_apgd(norm, loss, precise):
+def test_apgd(norm, loss, precise, monkeypatch):
+    # Its L1 projection leaves rounding errors on unchanged pixels, and it then counts those as changed.
+    monkeypatch.setattr("pyautoattack.autopgd_base.L0_norm", lambda offset: (offset.abs() > 1e-6).sum((1, 2, 3)))
     model, (images, labels) = convnet(activation=Wave)
     model[-1].weight.data /= 5
     ours, theirs, steps = Path(model), Path(model), 25
     task = job(ours, (images, labels), norm, EPS[norm], keep=Keep.STRONGEST)
-    task = replace(task, start=task.begin(random=True))
+    # Further out, the label may come third, where DLR is constant and its gradient mere rounding.
+    task = replace(task, start=task.begin(random=True, reach=0.01))
     peer = (APGDAttack_targeted if loss == "dlr-targeted" else APGDAttack)(
         theirs, steps, norm.capitalize(), eps=EPS[norm]
     )
