@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from pydantic import model_serializer
 from torch import Tensor
 
@@ -37,6 +36,9 @@ class Job:
     def salted(self, salt: int) -> "Job":
         return replace(self, batch=self.batch.salted(salt))
 
+    def against(self, rival: Tensor) -> "Job":
+        return replace(self, batch=self.batch.against(rival))
+
     def begin(self, *, random: bool, reach: float = 1.0) -> Tensor:
         """The first point: the given one, a random one within `reach` times eps, or the clean image."""
         if self.start is not None:
@@ -46,6 +48,9 @@ class Job:
     def open(self, found: Found) -> Tensor:
         """The positions of the rows that are worth more work."""
         return (~found.broken | (self.keep is not Keep.FIRST)).nonzero()[:, 0]
+
+    def merge(self, found: Found, positions: Tensor, other: Found) -> None:
+        found.absorb(positions, other, by_merit=self.keep is Keep.SMALLEST)
 
     def drive(self, start: Tensor, rule: Rule, loss: str | Loss) -> Found:
         return drive(self.oracle, self.batch, start, rule, LOSSES[loss] if isinstance(loss, str) else loss, self.keep)
@@ -72,8 +77,9 @@ class Attack(Spec):
         return {"name": self.name, **fields(self)}
 
     def __str__(self) -> str:
-        changed = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
-        return self.name + "".join(f"{',' if at else ':'}{name}={changed[name]}" for at, name in enumerate(changed))
+        fields = type(self).model_fields
+        changed = ",".join(f"{name}={value}" for name, value in self if value != fields[name].default)
+        return f"{self.name}:{changed}" if changed else self.name
 
     def save(self, path: str | Path) -> None:
         """Write the JSON file that `evaluate` and `search_architecture` take."""
@@ -129,11 +135,7 @@ def cascade(job: Job, stages: Iterable[Stage], found: Found | None = None) -> Fo
             continue
         if not len(standing := job.open(found)):
             break
-        result = stage(job.subset(standing).salted(number))
-        if job.keep is Keep.SMALLEST:
-            found = rows.where(result.merit > found.merit, result, found)
-        else:
-            found.absorb(standing, result)
+        job.merge(found, standing, stage(job.subset(standing).salted(number)))
     return Found.nothing(job.batch) if found is None else found
 
 
@@ -144,14 +146,16 @@ def restarted(job: Job, count: int, stage: Callable[[Job, bool], Found]) -> Foun
 
 
 def each_rival(job: Job, count: int, stage: Stage) -> Found:
-    """Run `stage` towards each of the classes that score highest on the clean image, one after the other."""
+    """Run `stage` towards each of the classes that score highest on the clean image.
+
+    The first goes alone, since it breaks most of what can be broken. The rest go together, which fills the batches.
+    """
     if job.batch.targeted:
         return stage(job)
     ranked = rivals(job.oracle.logits(job.batch, job.batch.origin), job.batch.label, count)
-    row = torch.empty_like(job.oracle.bill.forwards)
-    row[job.batch.line] = torch.arange(len(ranked), device=row.device)
-
-    def towards(rank: int) -> Stage:
-        return lambda job: stage(replace(job, batch=job.batch.against(ranked[row[job.batch.line], rank])))
-
-    return cascade(job, map(towards, range(ranked.shape[1])))
+    found, rest = stage(job.against(ranked[:, 0])), ranked[:, 1:]
+    if rest.numel() and len(standing := job.open(found)):
+        for part in standing.split(max(1, max(len(ranked), job.oracle.batcher.size) // rest.shape[1])):
+            positions = part.repeat_interleave(rest.shape[1])
+            job.merge(found, positions, stage(job.subset(positions).against(rest[part].flatten())))
+    return found

@@ -50,12 +50,11 @@ class Found(NamedTuple):
         worst = batch.origin.new_full((len(batch.origin),), -torch.inf)
         return cls(batch.origin.clone(), worst, worst.clone(), torch.zeros_like(worst, dtype=torch.bool))
 
-    def absorb(self, positions: Tensor, other: "Found") -> None:
+    def absorb(self, positions: Tensor, other: "Found", *, by_merit: bool = False) -> None:
         """Take over the rows of `other` that are closer to success. Several may compete for one position."""
         if not len(positions):
             return
-        rank = torch.where(other.broken, torch.inf, other.margin)
-        held = torch.where(self.broken, torch.inf, self.margin)
+        rank, held = (x.merit if by_merit else torch.where(x.broken, torch.inf, x.margin) for x in (other, self))
         best = held.scatter_reduce(0, positions, rank, "amax")
         winners = ((rank == best[positions]) & (rank > held[positions])).nonzero()[:, 0]
         first = torch.full_like(held, len(rank), dtype=torch.long).scatter_reduce(

@@ -42,9 +42,8 @@ class Rule:
         """The next point and state, given the evaluation of the last point."""
         raise NotImplementedError
 
-    def finished(self, state: Any) -> Tensor | None:
-        """The rows that need no more steps, for a rule that can tell."""
-        return None
+    def needs_gradient(self, number: int) -> bool:
+        return self.gradients and number < self.steps
 
     def lens(self, number: int, oracle: Oracle) -> Oracle:
         """The oracle to evaluate this step's point with."""
@@ -70,18 +69,18 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
     for number in range(first, rule.steps + 1):
         if not len(live.position):
             break
-        last = number == rule.steps
         shown = rule.threat.snap(live.point, live.batch.origin, bounded=rule.bounded)
-        seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.gradients and not last)
+        seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
         broken = _record(found, live, seen, rule, oracle, keep)
         if not rule.gradients:
             charge(oracle.bill.queries, live.batch.line, oracle.draws)
-        if last:
+        if number == rule.steps:
             live = rows.take(live, live.position[:0])
         else:
             point, state = rule.step(number, live.batch, live.state, seen._replace(point=live.point))
             live = live._replace(point=point, state=state)
-            live = _retire(live, broken if keep is Keep.FIRST else None, rule.finished(state))
+            if keep is Keep.FIRST and broken.any():  # One success retires every row of its image.
+                live = rows.take(live, ~torch.isin(live.batch.line, live.batch.line[broken]))
         oracle.tape.mark(number + 1, (found, live))
     if not rule.gradients:
         oracle.bill.query_breaks[batch.line[found.broken]] = 1
@@ -107,11 +106,3 @@ def _record(found: Found, live: _Live, seen: Seen, rule: Rule, oracle: Oracle, k
         sure = broken if not oracle.random else torch.zeros_like(broken)
         rows.put(found, live.position[chosen], rows.take(Found(seen.point, merit, seen.margin, sure), chosen))
     return broken
-
-
-def _retire(live: _Live, broken: Tensor | None, finished: Tensor | None) -> _Live:
-    """Drop the finished rows, and every row of an image that one of its rows has broken."""
-    if broken is not None and broken.any():
-        done = torch.isin(live.batch.line, live.batch.line[broken])
-        return rows.take(live, ~(done if finished is None else done | finished))
-    return rows.take(live, ~finished) if finished is not None and finished.any() else live

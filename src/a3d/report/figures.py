@@ -74,6 +74,6 @@ def _chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
     draw(axes)
     axes.set(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
     figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Markup("<svg" + file.getvalue().partition("<svg")[2])

@@ -26,7 +26,7 @@ def outlast(job: Job) -> Found:
         if rival is None:
             result = part.drive(found.point[standing], rule, loss)
         else:
-            result = replace(part, batch=part.batch.against(rival[standing])).drive(part.batch.origin, rule, loss)
+            result = part.against(rival[standing]).drive(part.batch.origin, rule, loss)
         found.absorb(standing, result._replace(margin=_steadiness(part, result.point)))
 
     attempt(0, -torch.inf, Climb(job.threat, 20, momentum=0.5), 4, "ce")

@@ -1,7 +1,7 @@
 """Rules that look for the nearest adversarial example. Their points are free to leave the ball."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from a3d.attacks.access.oracle import Seen
 from a3d.attacks.goal import Batch
 from a3d.attacks.gradient.rules import cosine
 from a3d.attacks.loop import Rule
-from a3d.core import geometry, rows
+from a3d.core import geometry
 from a3d.core.geometry import TINY
 from a3d.core.rows import dot, wide
 from a3d.core.threat import length, unit
@@ -83,41 +83,21 @@ class FastMinimum(Unbounded):
 class Boundary(Unbounded):
     """FAB (Croce and Hein 2020): project on the linearised boundary, with a pull towards the clean image.
 
-    The reference spends a second forward pass per step to see whether the point is adversarial. Here the next
-    gradient's pass tells, and a row that must step back spends an evaluation on that, so `steps` is twice the number
-    of `projections`. The points are the same.
+    Even steps project. Odd steps only look whether that succeeded, and if so go a tenth of the way back.
     """
 
-    projections: int
+    def needs_gradient(self, number: int) -> bool:
+        return number % 2 == 0
 
-    def init(self, batch: Batch, start: Tensor) -> tuple[Tensor, Tensor]:
-        """The projections made, and whether the point came from one."""
-        return torch.zeros_like(batch.label), torch.zeros_like(batch.label, dtype=torch.bool)
-
-    def step(
-        self, number: int, batch: Batch, state: tuple[Tensor, Tensor], seen: Seen
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        made, projected = state
-        back = projected & (seen.margin > 0)
-        moved = batch.origin.lerp(seen.point, 0.9)
-        if len(forward := (~back).nonzero()[:, 0]):
-            rows.put(
-                moved,
-                forward,
-                self._projected(*rows.take((batch.origin, seen.point, seen.loss, seen.gradient), forward)),
-            )
-        return moved, (made + (~back | (made == self.projections)), ~back)
-
-    def finished(self, state: tuple[Tensor, Tensor]) -> Tensor:
-        return state[0] > self.projections
-
-    def _projected(self, origin: Tensor, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        norm = self.threat.norm
+    def step(self, number: int, batch: Batch, state: Any, seen: Seen) -> tuple[Tensor, Any]:
+        if number % 2:
+            return seen.point.lerp(batch.origin, wide(0.1 * (seen.margin > 0))), state
+        origin, point, loss, gradient, norm = batch.origin, seen.point, seen.loss, seen.gradient, self.threat.norm
         near = geometry.to_plane(gradient, -loss, point, norm)
         far = geometry.to_plane(gradient, dot(gradient, point - origin) - loss, origin, norm)
         near_length, far_length = length(near, norm).clamp(min=1e-8), length(far, norm).clamp(min=1e-8)
         pull = (near_length / (near_length + far_length)).clamp(max=0.1)
-        return point.add(near, alpha=1.05).lerp_(origin.add(far, alpha=1.05), wide(pull)).clamp_(0, 1)
+        return point.add(near, alpha=1.05).lerp_(origin.add(far, alpha=1.05), wide(pull)).clamp_(0, 1), state
 
 
 class _Penalty(NamedTuple):

@@ -37,7 +37,7 @@ class Gradient(Attack):
 
 
 class Rivalled(Gradient):
-    """Runs towards each of the highest-scoring wrong classes in turn."""
+    """Runs towards each of the highest-scoring wrong classes."""
 
     rivals: Count = 9
 
@@ -185,5 +185,7 @@ class FAB(Rivalled, Minimal):
     loss: LossName = "hinge"
 
     def once(self, job: Job, restart: bool) -> Found:
-        rule = Boundary(job.threat, 2 * self.steps, self.steps)
-        return job.drive(job.begin(random=restart, reach=0.5), rule, self.loss)
+        return job.drive(job.begin(random=restart, reach=0.5), Boundary(job.threat, 2 * self.steps - 1), self.loss)
+
+    def evaluations(self, classes: int) -> int:
+        return 2 * super().evaluations(classes)
