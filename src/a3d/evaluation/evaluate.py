@@ -64,7 +64,7 @@ def _shard(examiner: Examiner, attack: Attack, oracle: Oracle, number: int, run:
     """One shard's outcome: from its file, or else by attacking from where the tape left off."""
     name, positions, started = f"shards/{number:06}.safetensors", examiner.shards()[number], time.perf_counter()
     first, last, total = int(positions[0]), int(positions[-1]) + 1, len(examiner.images)
-    expected = attack.evaluations(examiner.classifier.classes) * oracle.draws * (20 if oracle.rugged else 1)
+    expected = attack.evaluations(examiner.classifier.classes) * oracle.draws * (20 if oracle.survey.jagged else 1)
 
     def tick() -> None:
         share = min(float(oracle.bill.forwards[first:last].max()) / expected, 0.95)

@@ -101,7 +101,7 @@ class Evaluation:
     def reasons(self) -> list[str]:
         """Why the robust accuracy may be too high, if there is a sign of that."""
         bill, reasons = self.outcome.bill, []
-        if blind := int((self.robust & (bill.gradients > 0) & (2 * bill.blanks > bill.gradients)).sum()):
+        if blind := int((self.robust & bill.blind()).sum()):
             reasons.append(
                 f"The model gave no usable gradient on {blind} of the images that count as robust. "
                 "Evaluate a differentiable version of it."

@@ -37,6 +37,10 @@ class Bill(NamedTuple):
     def empty(cls, images: int, device: torch.device) -> "Bill":
         return cls(*(torch.zeros(images, dtype=torch.long, device=device) for _ in cls._fields))
 
+    def blind(self) -> Tensor:
+        """The images on which most gradients were blank."""
+        return 2 * self.blanks > self.gradients
+
 
 def charge(counter: Tensor, index: Tensor, times: int = 1) -> None:
     counter.index_add_(0, index, torch.full_like(index, times))
@@ -52,6 +56,15 @@ class Seen(NamedTuple):
     gradient: Tensor
 
 
+class Survey(NamedTuple):
+    """What the loss around a model's images is usually like; see `auto.terrain`."""
+
+    turn: float = 0.0
+    reach: float = 0.0
+    jagged: bool = False
+    """Whether gradients fail to predict even nearby scores."""
+
+
 @dataclass(frozen=True)
 class Oracle:
     view: View
@@ -64,8 +77,7 @@ class Oracle:
     random: bool = False
     cut: bool = False
     """Whether some step of the model passes no gradient."""
-    rugged: bool = False
-    """Whether tangent planes describe the model badly inside the ball; see `auto.survey`."""
+    survey: Survey = field(default_factory=Survey)
     findings: tuple[str, ...] = ()
     """What was seen of the model, and what is done about it."""
     rescue: View | None = None

@@ -1,6 +1,7 @@
-"""A race of (image, rival class) pairs, in which only those that come close to success get more passes.
+"""A race of (image, rival class) pairs, in which only those that could still succeed get more passes.
 
-A pair's closure is the share of the clean image's score gap that its best point has closed: 1 is success.
+A pair's merit is the rival's lead at the best point so far: above 0 is success. How much more a round could gain is
+judged from the image's `Terrain`.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from a3d.attacks.attack import Job
 from a3d.attacks.auto.climb import Climb
+from a3d.attacks.auto.terrain import Terrain, turn
 from a3d.attacks.goal import Batch, Found, others, pick
 from a3d.attacks.losses import Loss, hinge
 from a3d.core import rows, seeding
@@ -23,11 +25,13 @@ HEAT = 9
 
 
 class Round(NamedTuple):
-    entry: float
-    """The closure that a pair needs to take part."""
+    slack: tuple[float, float]
+    """What it may gain at most; see `Terrain.hope`."""
     steps: int
     places: int = HEAT
     """The most pairs of one image."""
+    roughness: float = 0.0
+    """Smoother images skip it."""
     size: float = 2.0
     softness: float = 0.0
     noise: float = 0.0
@@ -38,36 +42,41 @@ class Round(NamedTuple):
 
 
 class _Pairs(NamedTuple):
+    """Each image's pairs, side by side."""
+
     image: Tensor
     batch: Batch
     gap: Tensor
     point: Tensor
-    closure: Tensor
+    merit: Tensor
+    terrain: Terrain
 
 
-def race(job: Job, rounds: Sequence[Round], found: Found) -> None:
-    """Attack the rows that `found` leaves standing, and record there what is gained."""
-    if not len(standing := (~found.broken).nonzero()[:, 0]):
-        return
-    if job.batch.targeted:
-        batch = rows.take(job.batch, standing)
-        gap = -batch.margin(job.oracle.logits(batch, batch.origin))
-        pairs = _Pairs(standing, batch, gap.clamp(min=TINY), found.point[standing], torch.ones_like(gap))
-        _run(job, pairs, 1, rounds, _smooth_margin, found)
-        return
+def race(job: Job, rounds: Sequence[Round], found: Found) -> Terrain:
+    """Attack the rows that `found` leaves standing, and record there what is gained. Returns what was seen of them."""
+    terrain = Terrain(torch.zeros_like(found.merit), torch.zeros_like(found.merit))
+    if not len(standing := job.open(found)):
+        return terrain
+    loss = _smooth_margin if job.batch.targeted else hinge
     ranked, gaps = _ranked(job.subset(standing))
     for first in range(0, ranked.shape[1], HEAT):
         heat = ranked[:, first : first + HEAT]
-        gain = _run(job, _screened(job, standing, heat), heat.shape[1], rounds, hinge, found)
+        pairs = _screened(job, standing, heat, loss)
+        if not first:
+            rows.put(terrain, standing, rows.take(pairs.terrain, slice(None, None, heat.shape[1])))
+        gain = _run(job, pairs, heat.shape[1], rounds, loss, found)
         hopeful = ~found.broken[standing] & (gain[:, None] >= 0.75 * gaps[:, first + HEAT :]).any(1)
         standing, ranked, gaps = rows.take((standing, ranked, gaps), hopeful)
         if not len(standing):
             break
+    return terrain
 
 
 def _ranked(job: Job) -> tuple[Tensor, Tensor]:
-    """Every wrong class, nearest first, and its gap. A class that noise moves unusually far counts as nearer."""
+    """Every class worth reaching, nearest first, and its gap. One that noise moves unusually far counts as nearer."""
     batch, oracle = job.batch, job.oracle
+    if batch.targeted:
+        return batch.label[:, None], batch.origin.new_zeros(len(batch.label), 1)
     clean = oracle.logits(batch, batch.origin)
     gaps = pick(clean, batch.label)[:, None] - others(clean, batch.label)
     if clean.shape[1] - 1 > HEAT:
@@ -76,51 +85,51 @@ def _ranked(job: Job) -> tuple[Tensor, Tensor]:
         sway = (moves - moves.gather(2, batch.label[None, :, None].expand(4, -1, -1))).nan_to_num(0, 0, 0).norm(dim=0)
         usual = sway.gather(1, gaps.topk(HEAT, largest=False).indices).amax(1, keepdim=True)
         gaps = gaps / (sway / usual.clamp(min=TINY)).clamp(min=1)
-    gaps, ranked = gaps.sort(1)
-    return ranked[:, :-1], gaps[:, :-1]
+    gaps, ranked = gaps.scatter(1, batch.label[:, None], -torch.inf).sort(1)
+    return ranked[:, 1:], gaps[:, 1:]
 
 
-def _screened(job: Job, standing: Tensor, heat: Tensor) -> _Pairs:
-    """Each pair at the best point of its tangent plane, with the closure that the plane promises.
+def _screened(job: Job, standing: Tensor, heat: Tensor, loss: Loss) -> _Pairs:
+    """Each pair at the best point of its tangent plane, with the merit that the plane promises.
 
-    This costs one forward pass per image and one backward pass per pair. On a linear model it is the exact answer.
+    This costs two forward passes per image and one backward pass per pair. On a linear model it is the exact answer.
     """
-    batch = rows.take(job.batch, standing)._replace(rival=heat)
-    losses = [_towards(column) for column in range(heat.shape[1])]
-    logits, slopes = job.oracle.draft().differentiate(batch, batch.origin, losses)
-    image = standing.repeat_interleave(heat.shape[1])
+    oracle, images, width = job.oracle.draft(), rows.take(job.batch, standing), heat.shape[1]
+
+    def towards(column: int) -> Loss:
+        return lambda logits, part: loss(logits, part._replace(rival=part.rival[:, column]))  # type: ignore[index]
+
+    logits, slopes = oracle.differentiate(images._replace(rival=heat), images.origin, [*map(towards, range(width))])
+    image = standing.repeat_interleave(width)
     batch, slope = rows.take(job.batch, image).against(heat.flatten()), torch.stack(slopes, 1).flatten(0, 1)
-    gap = (pick(logits, job.batch.label[standing])[:, None] - logits.gather(1, heat)).flatten().clamp(TINY, 1 / TINY)
+    gap = -loss(logits.repeat_interleave(width, 0), batch)
     point = job.threat.extreme(slope, batch.origin)
-    return _Pairs(image, batch, gap, point, dot(slope, point - batch.origin) / gap)
-
-
-def _towards(column: int) -> Loss:
-    return lambda logits, batch: hinge(logits, batch._replace(rival=batch.rival[:, column]))  # type: ignore[index]
+    reach = dot(slope, point - batch.origin).view(-1, width)
+    far = oracle.evaluate(images.against(heat[:, 0]), point[::width], loss, gradient=True)
+    terrain = Terrain.of(turn(slopes[0], far.gradient), reach[:, 0].maximum(reach.mean(1)), oracle.survey)
+    terrain = rows.apply(lambda values: values.repeat_interleave(width), terrain)
+    return _Pairs(image, batch, gap, point, reach.flatten() - gap, terrain)
 
 
 def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Loss, found: Found) -> Tensor:
     """Race `width` pairs per image. Returns the most score that each image's pairs gained."""
     for number, round in enumerate(rounds):
-        place = pairs.closure.view(-1, width).argsort(dim=1, descending=True, stable=True).argsort(1).flatten()
-        entered = ((pairs.closure >= round.entry) & (place < round.places)) | ((place == 0) & (number == 0))
-        if not len(chosen := (entered & ~found.broken[pairs.image]).nonzero()[:, 0]):
+        place = pairs.merit.view(-1, width).argsort(dim=1, descending=True, stable=True).argsort(1).flatten()
+        entered = (pairs.merit + pairs.terrain.hope(*round.slack) >= 0) & (pairs.terrain.roughness >= round.roughness)
+        if not len(chosen := (entered & (place < round.places) & ~found.broken[pairs.image]).nonzero()[:, 0]):
             continue
         live = rows.take(pairs, chosen)
         oracle = job.oracle.draft() if round.draft else job.oracle
         part = replace(job, oracle=oracle, batch=live.batch.salted(number), start=None)
         rule = Climb(job.threat, round.steps, round.size, round.softness, round.noise, round.momentum)
         result = part.drive(part.begin(random=True) if round.restart else live.point, rule, loss)
-        if oracle is not job.oracle:  # What may be rounding must not outrank a true success, however narrow.
-            result = result._replace(margin=result.margin - oracle.tolerance)
-        found.absorb(live.image, result)
-        closure = 1 + result.merit / live.gap
-        better = (closure > live.closure) | (number == 0)
-        rows.put((pairs.point, pairs.closure), chosen[better], rows.take((result.point, closure), better))
-    return (pairs.closure * pairs.gap).view(-1, width).amax(1)
+        found.absorb(live.image, result.doubted(oracle.tolerance if round.draft else 0))
+        better = (result.merit > live.merit) | (number == 0)  # The plane's promise gives way to a measurement.
+        rows.put((pairs.point, pairs.merit), chosen[better], rows.take((result.point, result.merit), better))
+    return (pairs.merit + pairs.gap).nan_to_num(0).view(-1, width).amax(1)
 
 
 def _smooth_margin(logits: Tensor, batch: Batch) -> Tensor:
     """The target's lead over a soft maximum of the rest: a hard one would zigzag between the classes that tie."""
-    warmth = 0.03 * logits.detach().nan_to_num(neginf=0).std(1).clamp(min=TINY)
+    warmth = 0.02 * logits.detach().nan_to_num(neginf=0).std(1).clamp(min=TINY)
     return pick(logits, batch.label) - (others(logits, batch.label) / warmth[:, None]).logsumexp(1) * warmth

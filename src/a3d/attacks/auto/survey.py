@@ -6,48 +6,56 @@ from functools import partial
 from torch import Tensor
 
 from a3d.attacks.access.mend import mended
-from a3d.attacks.access.oracle import Oracle
+from a3d.attacks.access.oracle import Oracle, Survey
 from a3d.attacks.attack import Job
 from a3d.attacks.auto.climb import Climb
+from a3d.attacks.auto.terrain import turn
 from a3d.attacks.goal import rivals
 from a3d.attacks.loop import Keep
 from a3d.attacks.losses import hinge
 from a3d.core import seeding
-from a3d.core.geometry import TINY
 from a3d.core.rows import dot
-from a3d.core.threat import unit
 
 RUGGED = 0.4
-"""Robust models with honest gradients measure under 0.3, and those that hide behind their ReLUs over 0.5."""
+"""The usual turn from which gradients are suspect."""
 
 
-def survey(probe: Job) -> Oracle:
+def surveyed(probe: Job) -> Oracle:
+    """The oracle with the most useful gradient, and with what was measured of it."""
     oracle = probe.oracle
-    rugged = not oracle.random and roughness(probe) > RUGGED
-    if rugged or oracle.cut or oracle.random:
-        best = _best_gradient(probe)
-        rugged, oracle = rugged or best is not oracle, best
-    if rugged and not oracle.random:
-        note = "The loss is rugged, so gradients mislead: auto added smoothed gradients, restarts and queries."
-        return replace(oracle.noting(note), rugged=True)
-    return oracle
+    if oracle.random:
+        return _best_gradient(probe)
+    survey = _measured(probe)
+    suspect = oracle.cut or survey.jagged or survey.turn > RUGGED
+    if suspect and (oracle := _best_gradient(probe)) is not probe.oracle:
+        survey = _measured(replace(probe, oracle=oracle))
+    if survey.jagged:
+        oracle = oracle.noting(
+            "Gradients do not predict nearby scores: auto added restarts, and queries on every image."
+        )
+    elif survey.turn > RUGGED:
+        oracle = oracle.noting("The loss is rugged: auto added smoothed gradients, restarts and queries.")
+    return replace(oracle, survey=survey)
 
 
-def roughness(probe: Job) -> float:
-    """0 for a linear model. It grows as the gradient turns across the ball, or fails to predict nearby values."""
-    oracle, origin, threat = probe.oracle, probe.batch.origin, probe.threat
-    batch = probe.batch._replace(targeted=False)
-    batch = batch.against(rivals(oracle.logits(batch, origin), batch.label, 1)[:, 0])
+def _measured(probe: Job) -> Survey:
+    oracle, origin, batch = probe.oracle, probe.batch.origin, probe.batch
+    if not batch.targeted:
+        batch = batch.against(rivals(oracle.logits(batch, origin), batch.label, 1)[:, 0])
     near = oracle.evaluate(batch, origin, hinge, gradient=True)
-    far = oracle.evaluate(batch, threat.extreme(near.gradient, origin), hinge, gradient=True)
-    turn = 1 - dot(unit(near.gradient), unit(far.gradient)).median()
+    far = oracle.evaluate(batch, probe.threat.extreme(near.gradient, origin), hinge, gradient=True)
 
-    jitter = seeding.signs(batch.key, origin.shape[1:]) * (far.point - origin).square().mean().sqrt() / 4
+    # A finite difference: short enough to cross few corners, long enough to step over rounding to 8 bits.
+    size = float((far.point - origin).square().mean().sqrt())
+    jitter = seeding.signs(batch.key, origin.shape[1:]) * min(size, max(size / 20, 1 / 255))
     ends = [(origin + sign * jitter).clamp_(0, 1) for sign in (1, -1)]
     rise = hinge(oracle.logits(batch, ends[0]), batch) - hinge(oracle.logits(batch, ends[1]), batch)
-    predicted = dot(near.gradient, ends[0] - ends[1])
-    surprise = (rise - predicted).abs().median() / (rise.abs().median() + oracle.tolerance + TINY)
-    return max(float(turn), float(surprise) / 2)
+    surprise = (rise - dot(near.gradient, ends[0] - ends[1])).abs().median()
+    return Survey(
+        turn=float(turn(near.gradient, far.gradient).median()),
+        reach=float(dot(near.gradient, far.point - origin).median()),
+        jagged=bool(surprise > 0.6 * rise.abs().median() + oracle.tolerance),
+    )
 
 
 def _best_gradient(probe: Job) -> Oracle:
