@@ -32,8 +32,6 @@ class Rule:
 
     gradients: ClassVar[bool] = True
     """False for a query attack: every evaluation is then one query."""
-    bounded: ClassVar[bool] = True
-    """False if its points may leave the ball."""
 
     def init(self, batch: Batch, start: Tensor) -> Any:
         return ()
@@ -41,6 +39,10 @@ class Rule:
     def step(self, number: int, batch: Batch, state: Any, seen: Seen) -> tuple[Tensor, Any]:
         """The next point and state, given the evaluation of the last point."""
         raise NotImplementedError
+
+    def bounded(self, number: int) -> bool:
+        """False if this step's point may lie outside the ball."""
+        return True
 
     def needs_gradient(self, number: int) -> bool:
         return self.gradients and number < self.steps
@@ -69,9 +71,9 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
     for number in range(first, rule.steps + 1):
         if not len(live.position):
             break
-        shown = rule.threat.snap(live.point, live.batch.origin, bounded=rule.bounded)
+        shown = rule.threat.snap(live.point, live.batch.origin, bounded=rule.bounded(number))
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
-        broken = _record(found, live, seen, rule, oracle, keep)
+        broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
         if not rule.gradients:
             charge(oracle.bill.queries, live.batch.line, oracle.draws)
         if number == rule.steps:
@@ -87,14 +89,16 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
     return rows.apply(Tensor.clone, found)  # The tape may hold the original.
 
 
-def _record(found: Found, live: _Live, seen: Seen, rule: Rule, oracle: Oracle, keep: Keep) -> Tensor:
+def _record(
+    found: Found, live: _Live, seen: Seen, threat: Threat, oracle: Oracle, keep: Keep, *, bounded: bool
+) -> Tensor:
     """Keep the points that beat what is held. Returns which rows have succeeded."""
     broken, merit = seen.margin > oracle.tolerance, seen.loss
     if keep is Keep.SMALLEST:
-        distance = rule.threat.distance(seen.point, live.batch.origin)
-        merit, broken = torch.where(broken, -distance, -torch.inf), broken & rule.threat.within(distance)
-    elif not rule.bounded:
-        inside = rule.threat.within(rule.threat.distance(seen.point, live.batch.origin))
+        distance = threat.distance(seen.point, live.batch.origin)
+        merit, broken = torch.where(broken, -distance, -torch.inf), broken & threat.within(distance)
+    elif not bounded:
+        inside = threat.within(threat.distance(seen.point, live.batch.origin))
         merit, broken = torch.where(inside, merit, -torch.inf), broken & inside
     better = merit > found.merit[live.position]
     if keep is Keep.FIRST:

@@ -61,6 +61,8 @@ class Survey(NamedTuple):
 
     turn: float = 0.0
     reach: float = 0.0
+    hidden: float = 0.0
+    """The most, in reaches, that a step gained by seeing past the ReLUs' corners."""
     jagged: bool = False
     """Whether gradients fail to predict even nearby scores."""
 

@@ -1,4 +1,4 @@
-"""The default attack: its schedule, and the order of its stages."""
+"""The default attack: the order of its stages."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -9,24 +9,13 @@ from a3d.attacks.access.oracle import Oracle
 from a3d.attacks.attack import Attack, Job
 from a3d.attacks.auto.chance import outlast
 from a3d.attacks.auto.climb import Climb
-from a3d.attacks.auto.race import Round, race
+from a3d.attacks.auto.race import race
+from a3d.attacks.auto.schedule import ROUGH, ROUNDS
 from a3d.attacks.auto.survey import surveyed
 from a3d.attacks.goal import Found
 from a3d.attacks.loop import Keep
 from a3d.attacks.query.square import Square
 
-ROUGH = 0.45
-ROUNDS = (
-    Round((0.15, 2.5), 2, size=1, draft=True),
-    Round((0.05, 1.2), 12, softness=0.3, restart=True, draft=True),
-    Round((0.03, 0.25), 24, places=3, softness=0.05),
-    Round((0.1, 0.25), 30, places=3, roughness=ROUGH, softness=1.0, restart=True),
-    Round((0.01, 0.1), 60, places=2, softness=0.3, momentum=0.5, restart=True),
-    Round((0.05, 0.2), 50, places=2, roughness=ROUGH, noise=1.0, momentum=0.7, restart=True),
-    Round((0.05, 0.1), 60, places=2, roughness=ROUGH, softness=0.6, restart=True),
-    Round((0.02, 0.05), 100, places=2, roughness=ROUGH, softness=0.3, restart=True),
-    Round((0.005, 0.05), 40, places=2, size=0.5),
-)
 QUERIES = (100, 400, 1500, 3000)
 
 
@@ -45,7 +34,7 @@ class Auto(Attack):
         job = replace(job, keep=Keep.FIRST)
         lead = replace(job, oracle=job.oracle.draft())
         found = lead.drive(job.begin(random=False), Climb(job.threat, 2), "ce").doubted(lead.oracle.tolerance)
-        terrain = race(job, ROUNDS, found)
+        terrain = race(job, ROUNDS[job.threat.norm], found)
         if job.threat.norm in Square.norms:
             blind = job.oracle.bill.blind()[job.batch.line] | job.oracle.survey.jagged
             close = (terrain.roughness >= ROUGH) & (found.margin + terrain.hope(0.05, 0.15) >= 0)
@@ -57,7 +46,7 @@ class Auto(Attack):
 
 
 def _query(job: Job, found: Found, wanted: Tensor, blind: Tensor) -> None:
-    """Go on from the best points with Square Attack: to the end where `blind`, else while it gains fast enough."""
+    """Square Attack from the best points, while it gains fast enough; where `blind`, to the end and anew."""
     for number, budget in enumerate(QUERIES):
         if not len(standing := (wanted & ~found.broken).nonzero()[:, 0]):
             break
@@ -65,3 +54,5 @@ def _query(job: Job, found: Found, wanted: Tensor, blind: Tensor) -> None:
         part = replace(job.subset(standing).salted(number), start=found.point[standing])
         found.absorb(standing, Square(budget=budget, area=0.3, loss="hinge").run(part))
         wanted = wanted & (blind | (found.margin + 8 * (found.margin - before) >= 0))
+    if len(standing := (blind & ~found.broken).nonzero()[:, 0]):
+        found.absorb(standing, Square(budget=5000, area=0.3).run(replace(job.subset(standing), start=None)))

@@ -4,7 +4,7 @@ A pair's merit is the rival's lead at the best point so far: above 0 is success.
 judged from the image's `Terrain`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from a3d.attacks.attack import Job
-from a3d.attacks.auto.climb import Climb
 from a3d.attacks.auto.terrain import Terrain, turn
 from a3d.attacks.goal import Batch, Found, others, pick
+from a3d.attacks.loop import Rule
 from a3d.attacks.losses import Loss, hinge
 from a3d.core import rows, seeding
 from a3d.core.geometry import TINY
 from a3d.core.rows import dot
+from a3d.core.threat import Threat
 
 HEAT = 9
 """Rivals that are raced together. Further heats follow for as long as one could succeed."""
@@ -27,15 +28,11 @@ HEAT = 9
 class Round(NamedTuple):
     slack: tuple[float, float]
     """What it may gain at most; see `Terrain.hope`."""
-    steps: int
+    rule: Callable[[Threat], Rule]
     places: int = HEAT
     """The most pairs of one image."""
     roughness: float = 0.0
     """Smoother images skip it."""
-    size: float = 2.0
-    softness: float = 0.0
-    noise: float = 0.0
-    momentum: float = 0.0
     restart: bool = False
     draft: bool = False
     """Whether low precision will do."""
@@ -121,11 +118,11 @@ def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Los
         live = rows.take(pairs, chosen)
         oracle = job.oracle.draft() if round.draft else job.oracle
         part = replace(job, oracle=oracle, batch=live.batch.salted(number), start=None)
-        rule = Climb(job.threat, round.steps, round.size, round.softness, round.noise, round.momentum)
-        result = part.drive(part.begin(random=True) if round.restart else live.point, rule, loss)
+        result = part.drive(part.begin(random=True) if round.restart else live.point, round.rule(job.threat), loss)
         found.absorb(live.image, result.doubted(oracle.tolerance if round.draft else 0))
         better = (result.merit > live.merit) | (number == 0)  # The plane's promise gives way to a measurement.
         rows.put((pairs.point, pairs.merit), chosen[better], rows.take((result.point, result.merit), better))
+        pairs.terrain.reach[chosen] = live.terrain.reach.maximum(result.merit + live.gap)
     return (pairs.merit + pairs.gap).nan_to_num(0).view(-1, width).amax(1)
 
 

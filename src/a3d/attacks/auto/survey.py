@@ -14,6 +14,7 @@ from a3d.attacks.goal import rivals
 from a3d.attacks.loop import Keep
 from a3d.attacks.losses import hinge
 from a3d.core import seeding
+from a3d.core.geometry import TINY
 from a3d.core.rows import dot
 
 RUGGED = 0.4
@@ -33,7 +34,7 @@ def surveyed(probe: Job) -> Oracle:
         oracle = oracle.noting(
             "Gradients do not predict nearby scores: auto added restarts, and queries on every image."
         )
-    elif survey.turn > RUGGED:
+    elif max(survey.turn, survey.hidden) > RUGGED:
         oracle = oracle.noting("The loss is rugged: auto added smoothed gradients, restarts and queries.")
     return replace(oracle, survey=survey)
 
@@ -44,6 +45,9 @@ def _measured(probe: Job) -> Survey:
         batch = batch.against(rivals(oracle.logits(batch, origin), batch.label, 1)[:, 0])
     near = oracle.evaluate(batch, origin, hinge, gradient=True)
     far = oracle.evaluate(batch, probe.threat.extreme(near.gradient, origin), hinge, gradient=True)
+    coarse = oracle.soft(0.3).evaluate(batch, origin, hinge, gradient=True).gradient
+    hidden = (hinge(oracle.logits(batch, probe.threat.extreme(coarse, origin)), batch) - far.loss).max()
+    reach = dot(near.gradient, far.point - origin).median()
 
     # A finite difference: short enough to cross few corners, long enough to step over rounding to 8 bits.
     size = float((far.point - origin).square().mean().sqrt())
@@ -53,7 +57,8 @@ def _measured(probe: Job) -> Survey:
     surprise = (rise - dot(near.gradient, ends[0] - ends[1])).abs().median()
     return Survey(
         turn=float(turn(near.gradient, far.gradient).median()),
-        reach=float(dot(near.gradient, far.point - origin).median()),
+        reach=float(reach),
+        hidden=float(hidden / (reach + oracle.tolerance + TINY)),
         jagged=bool(surprise > 0.6 * rise.abs().median() + oracle.tolerance),
     )
 

@@ -28,7 +28,8 @@ class Terrain(NamedTuple):
     def of(cls, turn: Tensor, reach: Tensor, survey: Survey) -> "Terrain":
         """No image counts as smoother or flatter than its model usually is: a flat spot may end in a cliff."""
         turn = turn.clamp(min=1 if survey.jagged else max(survey.turn, 0))
-        return cls(turn + 2 * (turn - BENT).clamp(min=0), reach.clamp(min=survey.reach))
+        roughness = (turn + 2 * (turn - BENT).clamp(min=0)).clamp(min=1.5 * survey.hidden).clamp(max=2.5)
+        return cls(roughness, reach.clamp(min=survey.reach))
 
     def hope(self, base: float, slope: float) -> Tensor:
         """What further work may gain: `base` reaches on a flat loss, and `slope` more per unit of roughness."""

@@ -1,7 +1,7 @@
 """Rules that look for the nearest adversarial example. Their points are free to leave the ball."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ from a3d.core.threat import length, unit
 
 @dataclass(frozen=True)
 class Unbounded(Rule):
-    bounded: ClassVar[bool] = False
+    def bounded(self, number: int) -> bool:
+        return False
 
     def widest(self, batch: Batch) -> Tensor:
         """The distance to the farthest corner of the box."""
