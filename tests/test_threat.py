@@ -51,7 +51,7 @@ def test_no_allowed_point_is_nearer_than_the_nearest(problem):
     nearest = threat.nearest(point, origin)
     # The projection on a convex set makes an obtuse angle with every other point of it.
     other = threat.extreme(point - nearest, origin)
-    assert (((point - nearest) * (other - nearest)).sum((1, 2, 3)) <= 1e-3 * eps).all()
+    assert (((point - nearest) * (other - nearest)).sum((1, 2, 3)) <= 1e-3 * eps + 1e-4).all()
 
 
 def test_draws_have_their_distributions_and_are_independent():

@@ -155,7 +155,7 @@ def each_rival(job: Job, count: int, stage: Stage) -> Found:
     ranked = rivals(job.oracle.logits(job.batch, job.batch.origin), job.batch.label, count)
     found, rest = stage(job.against(ranked[:, 0])), ranked[:, 1:]
     if rest.numel() and len(standing := job.open(found)):
-        for part in standing.split(max(1, max(len(ranked), job.oracle.batcher.size) // rest.shape[1])):
+        for part in standing.split(max(1, job.oracle.batcher.size // rest.shape[1])):
             positions = part.repeat_interleave(rest.shape[1])
             job.merge(found, positions, stage(job.subset(positions).against(rest[part].flatten())))
     return found

@@ -31,12 +31,13 @@ def batch_size(device: torch.device, activations: int) -> int:
     """
     if device.type == "cuda":
         return max(8, min(4096, torch.cuda.get_device_properties(device).total_memory // (128 * activations)))
-    return max(8, min(512, (12 if device.type == "cpu" else 48) * 2**20 // activations))
+    scale = 1 if device.type == "cpu" else 4
+    return max(8, scale * min(192, 6 * 2**20 // activations))
 
 
 def shard_size(device: torch.device, pixels: int, batch: int) -> int:
     """Images that are attacked together. An attack holds some tens of copies of them."""
-    return max(1, min(8 * batch, (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
+    return max(1, min(32 * batch, (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
 
 
 @contextmanager

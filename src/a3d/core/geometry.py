@@ -11,7 +11,7 @@ PIXELS = (1, 2, 3)
 
 def room(direction: Tensor, point: Tensor) -> Tensor:
     """How far each pixel of `point` can move along the sign of `direction` before it leaves the box."""
-    return (direction.sign().clamp_(min=0) - point).abs_()
+    return direction.sign().clamp_(min=0).sub_(point).abs_()
 
 
 def level(slopes: Tensor, caps: Tensor, total: Tensor | float, limit: float = 1e18) -> Tensor:
@@ -24,10 +24,10 @@ def level(slopes: Tensor, caps: Tensor, total: Tensor | float, limit: float = 1e
     for _ in range(50):
         filled = (slopes * wide(t)).clamp_(max=caps)
         missing = total - filled.sum(PIXELS)
-        slope = filled.neg_().add_(caps).sign_().mul_(slopes).sum(PIXELS)
-        unsettled = (missing > 2e-6 * total) & (slope > 0) & (t < limit)
+        unsettled = (missing > 2e-6 * total) & (t < limit)
         if not unsettled.any():
             break
+        slope = torch.lt(filled, caps, out=filled).mul_(slopes).sum(PIXELS)
         t = torch.where(unsettled, (t + missing / slope).clamp(max=limit), t)
     return t
 
@@ -68,10 +68,10 @@ def shrink(offset: Tensor, origin: Tensor, radius: Tensor | float) -> Tensor:
 
 def to_plane(normal: Tensor, rise: Tensor, point: Tensor, norm: str) -> Tensor:
     """The shortest move d from `point`, inside the box, with normal . d = rise; or the move that comes closest."""
-    direction = normal * wide(rise.sign())
-    weights, cap, total = normal.abs(), room(direction, point), rise.abs()
+    sign = normal.sign().mul_(wide(rise.sign()))
+    weights, cap, total = normal.abs(), sign.clamp(min=0).sub_(point).abs_(), rise.abs()
     if norm == "l1":
-        return direction.sign() * cap * greedy(weights, weights * cap, total)
+        return sign.mul_(cap).mul_(greedy(weights, weights * cap, total))
     if norm == "linf":
-        return direction.sign() * cap.clamp(max=wide(level(weights, weights * cap, total)))
-    return direction.sign() * cap.clamp(max=weights * wide(level(weights.square(), weights * cap, total)))
+        return sign.mul_(cap.clamp_(max=wide(level(weights, weights * cap, total))))
+    return sign.mul_(cap.clamp_(max=weights * wide(level(weights.square(), weights * cap, total))))

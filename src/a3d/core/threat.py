@@ -75,7 +75,7 @@ class Threat:
         """
         if self.norm == "linf":
             reach = self.eps if radius is None else wide(radius)
-            return point.clamp(origin - reach, origin + reach).clamp_(0, 1)
+            return (point - origin).clamp_(-reach, reach).add_(origin).clamp_(0, 1)
         offset, bound = point - origin, self.eps if radius is None else radius
         if self.norm == "l1":
             return geometry.shrink(offset, origin, bound)

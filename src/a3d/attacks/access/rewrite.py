@@ -4,12 +4,15 @@ import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from a3d.core.classifier import scores_of
+from a3d.core.classifier import home, scores_of
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class Affine(nn.Module):
@@ -30,25 +33,53 @@ class Affine(nn.Module):
         return torch.addcmul(self.shift, features, self.scale)
 
 
+class Pointwise(nn.Module):
+    """A linear layer as a 1x1 convolution. On a CPU that goes to oneDNN, which can be twice as fast as the BLAS."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features[..., 0].numel() < 512:  # Too few rows to pay for repacking the weights.
+            return F.linear(features, self.weight, self.bias)
+        column = features.reshape(1, -1, 1, features.shape[-1]).permute(0, 3, 1, 2)
+        result = F.conv2d(column, self.weight[..., None, None], self.bias)
+        return result.permute(0, 2, 3, 1).reshape(*features.shape[:-1], -1)
+
+
 def folded(model: nn.Module, image: Tensor) -> nn.Module:
     """A frozen copy with batch norms folded into the convolutions before them. This costs one pass over `image`."""
     model = copy.deepcopy(model)
     sources = _sole_sources(model.requires_grad_(), image)
-    for parent in list(model.requires_grad_(False).modules()):
-        for name, norm in parent.named_children():
-            if type(norm) is nn.BatchNorm2d and norm.running_var is not None and not norm._forward_hooks:
-                affine = Affine(norm)
-                if conv := sources.get(norm):
-                    bias = 0 if conv.bias is None else conv.bias * affine.scale.flatten()
-                    conv.weight = nn.Parameter(conv.weight * affine.scale[..., None], requires_grad=False)
-                    conv.bias = nn.Parameter(bias + affine.shift.flatten(), requires_grad=False)
-                setattr(parent, name, nn.Identity() if conv else affine)
+
+    def fold(norm: nn.BatchNorm2d) -> nn.Module:
+        if norm.running_var is None:
+            return norm
+        affine = Affine(norm)
+        if conv := sources.get(norm):
+            bias = 0 if conv.bias is None else conv.bias * affine.scale.flatten()
+            conv.weight = nn.Parameter(conv.weight * affine.scale[..., None], requires_grad=False)
+            conv.bias = nn.Parameter(bias + affine.shift.flatten(), requires_grad=False)
+        return nn.Identity() if conv else affine
+
+    _replace(model.requires_grad_(False), nn.BatchNorm2d, fold)
     return model
+
+
+def _replace(model: nn.Module, kind: type[Layer], substitute: Callable[[Layer], nn.Module]) -> None:
+    """Swap every layer that is exactly of this kind, and has no hook that would be lost."""
+    for parent in list(model.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) is kind and not layer._forward_hooks and not layer._forward_pre_hooks:
+                setattr(parent, name, substitute(layer))
 
 
 def cast(model: nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> Callable[[Tensor], Tensor]:
     """A view of a copy of `model` in another precision and memory layout."""
     model = copy.deepcopy(model).to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
+    if dtype == torch.float32 and home(model).type == "cpu":
+        _replace(model, nn.Linear, Pointwise)
     return lambda images: scores_of(model(images.to(dtype, copy=True, memory_format=layout)))
 
 
