@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from helpers import convnet
 from PIL import Image
 from torch import nn
 
@@ -69,9 +70,18 @@ KEEPING = {
 
 @pytest.mark.parametrize("name", KEEPING)
 def test_a_disguise_gains_at_most_a_point(name, model, data, baseline):
-    result = a3d.evaluate(Wrapped(model, KEEPING[name]), data, eps=0.1)
-    assert result.robust.sum() <= baseline.robust.sum() + 1
+    result = a3d.evaluate(Wrapped(model, KEEPING[name]), data, eps=0.1, n=50)
+    assert result.robust.sum() <= baseline.robust[:50].sum()
     assert result.conclusive
+
+
+@pytest.mark.parametrize("attack", ["auto", "mt:steps=10"])
+@pytest.mark.parametrize("name", ["no_grad", "nan gradient", "zero gradient", "detached input", "saturated softmax"])
+def test_a_blank_gradient_is_replaced_by_the_true_one(name, attack):
+    """On a smooth model, where no restart or query makes up for a substitute that is merely near."""
+    model, data = convnet(n=300)
+    plain, disguised = (a3d.evaluate(f, data, eps=0.004, attack=attack) for f in (model, Wrapped(model, KEEPING[name])))
+    assert 50 < plain.robust.sum() < 250 and torch.equal(disguised.robust, plain.robust)
 
 
 def jpeg(images):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -74,7 +75,7 @@ class Threat:
         Under L2 this is the customary shrink-then-clip; `nearest` is the exact projection.
         """
         if self.norm == "linf":
-            reach = self.eps if radius is None else wide(radius)
+            reach: Any = self.eps if radius is None else wide(radius)
             return (point - origin).clamp_(-reach, reach).add_(origin).clamp_(0, 1)
         offset, bound = point - origin, self.eps if radius is None else radius
         if self.norm == "l1":

@@ -48,9 +48,11 @@ class Mender(TorchFunctionMode):
         if name in _EXITS:
             return func(args[0].detach(), *args[1:], **kwargs)
         in_place = name in _MUTATORS or kwargs.get("inplace") or (name.endswith("_") and not name.endswith("__"))
+        switched_off = not torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():
             args = [argument if in_place and not at else self._join(argument) for at, argument in enumerate(args)]
             inputs = [tensor for argument in args for tensor in _tensors(argument) if tensor in self._tracked]
+            self.joins += bool(inputs) and switched_off
             if inputs and (name.rstrip("_") in _STEPS or kwargs.get("rounding_mode")):
                 return self._step(func, args, kwargs, in_place=bool(in_place))
             result = func(*args, **kwargs)

@@ -63,6 +63,8 @@ class Survey(NamedTuple):
     reach: float = 0.0
     hidden: float = 0.0
     """The most, in reaches, that a step gained by seeing past the ReLUs' corners."""
+    draftable: bool = False
+    """Whether low precision's rounding, of the pixels too, is small beside what an attack gains."""
     jagged: bool = False
     """Whether gradients fail to predict even nearby scores."""
 
@@ -82,8 +84,8 @@ class Oracle:
     survey: Survey = field(default_factory=Survey)
     findings: tuple[str, ...] = ()
     """What was seen of the model, and what is done about it."""
-    rescue: View | None = None
-    """Asked again for the rows whose gradient is blank."""
+    rescues: tuple[View, ...] = ()
+    """Asked in turn for the rows whose gradient is blank."""
     cheap: tuple[View, float] | None = None
     """A faster view in low precision, and its tolerance."""
     tape: Tape = field(default_factory=Tape)
@@ -115,11 +117,14 @@ class Oracle:
         """The logits, and the input gradient of each loss, from one forward pass."""
         logits, slopes = self._averaged(partial(self._pass, batch, point, losses), len(point))
         charge(self.bill.gradients, batch.line)
-        if len(blank := _blank(slopes)):
-            if self.rescue:
-                again = partial(replace(self, view=self.rescue)._pass, rows.take(batch, blank), point[blank], losses)
+        blank = _blank(slopes)
+        for view in self.rescues:
+            if len(blank):
+                again = partial(replace(self, view=view)._pass, rows.take(batch, blank), point[blank], losses)
                 rows.put(slopes, blank, self._averaged(again, len(blank))[1])
-            charge(self.bill.blanks, batch.line[_blank(slopes)])
+                blank = _blank(slopes)
+        if len(blank):
+            charge(self.bill.blanks, batch.line[blank])
             slopes = tuple(slope.nan_to_num(0, 0, 0) for slope in slopes)
         return logits, slopes
 

@@ -53,8 +53,8 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -
         oracle = oracle.noting("The model is random: gradients were averaged, and examples judged on fresh draws.")
     else:
         oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
-    rescue = partial(softened, partial(mended, oracle.view, bypass=True), 0.3)
-    return replace(oracle, rescue=rescue)
+    bypassed = partial(mended, oracle.view, bypass=True)
+    return replace(oracle, rescues=(bypassed, partial(softened, bypassed, 0.3)))
 
 
 def _accelerated(

@@ -31,7 +31,9 @@ class Unwrapper:
         if stage is not None and output.requires_grad and _proportional(stages[stage], output):
             stage = None
         scores = (output if stage is None else stages[stage]).detach()
-        logarithm = bool((scores >= 0).all() and ((scores.sum(1) - scores.sum(1).mean().round()).abs() < 0.01).all())
+        logarithm = bool(
+            (scores >= 0).all() and any(((scores.sum(1) / whole - 1).abs() < 0.01).all() for whole in (1, 100))
+        )
         spread = float(cls(0, logarithm=logarithm).finish(scores).std(1).median())
         unusual = 0 < spread < _USUAL_SPREAD[0] or _USUAL_SPREAD[1] < spread < torch.inf
         return cls(output.shape[1], stage, logarithm, 3 / spread if unusual else 1.0)

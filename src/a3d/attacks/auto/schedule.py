@@ -1,6 +1,7 @@
 """The rounds of the race. Each one's slack bounds, with room to spare, what it and later rounds were seen to gain."""
 
 from functools import partial
+from typing import Any
 
 from a3d.attacks.auto.climb import Climb
 from a3d.attacks.auto.race import Round
@@ -9,7 +10,7 @@ from a3d.attacks.gradient.apgd import Sparse
 ROUGH = 0.45
 
 
-def _climb(steps: int, **options: float) -> partial[Climb]:
+def _climb(steps: int, **options: Any) -> partial[Climb]:
     return partial(Climb, steps=steps, **options)
 
 

@@ -36,11 +36,11 @@ def surveyed(probe: Job) -> Oracle:
         )
     elif max(survey.turn, survey.hidden) > RUGGED:
         oracle = oracle.noting("The loss is rugged: auto added smoothed gradients, restarts and queries.")
-    return replace(oracle, survey=survey)
+    return replace(oracle, survey=survey, cheap=oracle.cheap if survey.draftable else None)
 
 
 def _measured(probe: Job) -> Survey:
-    oracle, origin, batch = probe.oracle, probe.batch.origin, probe.batch
+    oracle, origin, batch = replace(probe.oracle, rescues=()), probe.batch.origin, probe.batch
     if not batch.targeted:
         batch = batch.against(rivals(oracle.logits(batch, origin), batch.label, 1)[:, 0])
     near = oracle.evaluate(batch, origin, hinge, gradient=True)
@@ -48,6 +48,7 @@ def _measured(probe: Job) -> Survey:
     coarse = oracle.soft(0.3).evaluate(batch, origin, hinge, gradient=True).gradient
     hidden = (hinge(oracle.logits(batch, probe.threat.extreme(coarse, origin)), batch) - far.loss).max()
     reach = dot(near.gradient, far.point - origin).median()
+    blur = hinge(oracle.draft().logits(batch, far.point), batch) - far.loss if oracle.cheap else far.loss * 0
 
     # A finite difference: short enough to cross few corners, long enough to step over rounding to 8 bits.
     size = float((far.point - origin).square().mean().sqrt())
@@ -59,6 +60,7 @@ def _measured(probe: Job) -> Survey:
         turn=float(turn(near.gradient, far.gradient).median()),
         reach=float(reach),
         hidden=float(hidden / (reach + oracle.tolerance + TINY)),
+        draftable=bool(blur.abs().mean() <= 0.015 * reach),
         jagged=bool(surprise > 0.6 * rise.abs().median() + oracle.tolerance),
     )
 
@@ -75,7 +77,7 @@ def _best_gradient(probe: Job) -> Oracle:
     clean = probe.batch.margin(own.logits(probe.batch, probe.batch.origin))
 
     def gain(oracle: Oracle) -> Tensor:
-        job = replace(probe, oracle=replace(oracle, draws=min(oracle.draws, 4), rescue=None), keep=Keep.STRONGEST)
+        job = replace(probe, oracle=replace(oracle, draws=min(oracle.draws, 4), rescues=()), keep=Keep.STRONGEST)
         point = job.drive(job.batch.origin, Climb(job.threat, 6, momentum=0.5), hinge).point
         return (probe.batch.margin(own.logits(probe.batch, point)) - clean).mean()
 
