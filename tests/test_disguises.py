@@ -64,6 +64,8 @@ KEEPING = {
     "zero gradient": lambda f, x: f(Misleading.apply(x, torch.zeros_like)),
     "reversed gradient": lambda f, x: f(Misleading.apply(x, torch.neg)),
     "rippled": lambda f, x: f(x + 1e-4 * torch.sin(1e5 * x)),
+    "ensemble of softmaxes": lambda f, x: ((10 * f(x)).softmax(1) + (10 * f(x)).softmax(1)) / 2,
+    "masked class": lambda f, x: torch.cat([f(x), 0 * f(x)[:, :1] - 1e9], 1),
     "one-hot": lambda f, x: nn.functional.one_hot(f(x).argmax(1), 10).float(),
 }
 
@@ -82,6 +84,43 @@ def test_a_blank_gradient_is_replaced_by_the_true_one(name, attack):
     model, data = convnet(n=300)
     plain, disguised = (a3d.evaluate(f, data, eps=0.004, attack=attack) for f in (model, Wrapped(model, KEEPING[name])))
     assert 50 < plain.robust.sum() < 250 and torch.equal(disguised.robust, plain.robust)
+
+
+def two_classes(model, images):
+    return torch.stack([part.logsumexp(1) for part in model(images).split(5, 1)], 1)
+
+
+THRESHOLDS = {
+    "bias in place": lambda z: z.index_add_(1, torch.tensor([1]), torch.full((len(z), 1), 4.0)),
+    "weighted probabilities": lambda z: z.softmax(1) * torch.tensor([0, 4.0]).exp(),
+    "constant rival": lambda z: torch.stack([(0 * z[:, 0] - 4).sigmoid(), z.softmax(1)[:, 1]], 1),
+    "hard": lambda z: nn.functional.one_hot((z.softmax(1)[:, 1] > torch.tensor(-4).sigmoid()).long(), 2).float(),
+}
+
+
+@pytest.mark.parametrize("name", THRESHOLDS)
+def test_a_decision_threshold_is_not_taken_for_a_squashing(name, model, data):
+    plain = Wrapped(model, lambda f, x: two_classes(f, x) + torch.tensor([0, 4]))
+    images = data[0][:24], plain(data[0][:24]).argmax(1)
+    result = a3d.evaluate(Wrapped(model, lambda f, x: THRESHOLDS[name](two_classes(f, x))), images, eps=0.12)
+    assert result.robust.sum() <= a3d.evaluate(plain, images, eps=0.12).robust.sum() < 20
+
+
+def test_nan_inside_the_ball_is_not_robustness(model, data):
+    result = a3d.evaluate(Wrapped(model, lambda f, x: f(x + 0 * (0.05 - x[..., :1, :1]).log())), data, eps=0.15, n=10)
+    assert "NaN" in result.reasons[0]
+
+
+def test_votes_that_rarely_differ_are_seen_to_be_random(model, data):
+    votes = Wrapped(model, lambda f, x: nn.functional.one_hot(f(x + 0.01 * torch.randn_like(x)).argmax(1), 10))
+    result = a3d.evaluate(votes, data, eps=0.1, n=4, attack="fmn:steps=2")
+    assert result.random and result.curve is None
+
+
+def test_a_query_attack_sees_only_the_output(model, data):
+    labels_only = Wrapped(model, KEEPING["one-hot"])
+    blind, seeing = (a3d.evaluate(f, data, eps=0.15, n=24, attack="square", budget=100) for f in (labels_only, model))
+    assert blind.robust.sum() > seeing.robust.sum()
 
 
 def jpeg(images):

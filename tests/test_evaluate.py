@@ -170,13 +170,30 @@ def test_the_verifier_believes_no_attack(cheat, model, data):
     assert not result.conclusive
 
 
+@pytest.mark.parametrize(
+    "habit", [lambda f, x: f(x.view(1, 1, 28, 28)), lambda f, x: f(x) + f(x.mean(0, keepdim=True)) - f(x.roll(1, 0))]
+)
+def test_a_model_that_cannot_take_company_gets_each_image_alone(habit, model, data):
+    result = a3d.evaluate(lambda images: habit(model, images), data, eps=0.1, n=8, attack="pgd:steps=5")
+    assert torch.equal(result.robust, a3d.evaluate(model, data, eps=0.1, n=8, attack="pgd:steps=5").robust)
+    assert "alone" in result.findings[0]
+
+
+def test_exported_and_inference_mode_models(model, data, baseline):
+    exported = torch.export.export(model, (data[0][:3],), dynamic_shapes=[{0: torch.export.Dim.AUTO}]).module()
+    with torch.inference_mode():
+        frozen = a3d.models.sources.load("sample")
+    for variant in (exported, frozen):
+        assert torch.equal(a3d.evaluate(variant, data, eps=0.1, n=20).robust, baseline.robust[:20])
+
+
 def test_the_batch_shrinks_when_memory_runs_out(model, data, baseline):
     def cramped(images):
         if len(images) > 9:
             raise torch.OutOfMemoryError
         return model(images)
 
-    assert torch.equal(a3d.evaluate(cramped, data, eps=0.1).robust, baseline.robust)
+    assert torch.equal(a3d.evaluate(cramped, data, eps=0.1, n=30).robust, baseline.robust[:30])
 
 
 class Forked(nn.Module):

@@ -88,6 +88,21 @@ def test_a_folder_refuses_another_run(what, model, data):
     assert Path("run/result.json").read_text() == before
 
 
+@pytest.mark.parametrize(
+    "edited",
+    [
+        lambda x: (x * 15).round() / 15,
+        lambda x: x.clamp(0, 0.999),
+        lambda x: torch.tensor(x.detach().numpy().clip(0, 0.9)),
+    ],
+)
+def test_a_folder_refuses_the_same_weights_behind_other_preprocessing(edited, model, data):
+    arguments = {"data": data, "eps": 0.1, "n": 3, "attack": "fgsm", "out": "run"}
+    a3d.evaluate(lambda x: model(torch.tensor(x.detach().numpy().clip(0, 1))), **arguments)
+    with pytest.raises(a3d.InputError, match="differs in: model"):
+        a3d.evaluate(lambda x: model(edited(x)), **arguments)
+
+
 def test_a_folder_of_other_files_is_left_alone():
     Path("thesis.tex").write_text("mine")
     with pytest.raises(a3d.InputError, match="not an a3d run"):

@@ -18,7 +18,6 @@ from a3d.core.threat import Threat
 from a3d.data.images import Images
 from a3d.evaluation.examiner import Examiner, examining
 from a3d.runtime.files import Record
-from a3d.runtime.folder import open_run
 from a3d.search.driver import Objectives, front, search
 
 
@@ -77,7 +76,7 @@ def search_attack(model: Model, data: Images, options: SearchAttackOptions, devi
     seen, unseen = seeding.permutation(len(images), options.seed).tensor_split(2)
     with (
         examining(model, images, threat, device=device, seed=options.seed, batch_size=options.batch_size) as examiner,
-        open_run(options.out, {"verb": "search-attack"} | options.settings() | examiner.identity()) as run,
+        examiner.run(options.out, {"verb": "search-attack"} | options.settings()) as run,
     ):
         oracle = examiner.oracle()
         searcher = Nsga2(space.sizes, 2, max(4, min(20, options.trials // 4)), options.seed)

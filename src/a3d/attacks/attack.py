@@ -57,6 +57,7 @@ class Job:
 
 
 Stage = Callable[[Job], Found]
+ALL_NORMS = ("linf", "l2", "l1")
 CATALOGUE: dict[str, type["Attack"]] = {}
 """Every subclass of `Attack` that has a name."""
 
@@ -66,6 +67,8 @@ class Attack(Spec):
 
     name: ClassVar[str]
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    white_box: ClassVar[bool] = True
+    """False if it may see nothing but the model's output."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

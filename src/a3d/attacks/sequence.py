@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from a3d.attacks.attack import Attack, Job, resolve
+from a3d.attacks.attack import ALL_NORMS, Attack, Job, resolve
 from a3d.attacks.goal import Found
 from a3d.core.spec import Spec
 from a3d.core.threat import Threat
@@ -29,7 +29,7 @@ class Sequence(Attack):
     """Cells that run one after the other, each on the images that are still standing."""
 
     name = "sequence"
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+    norms: ClassVar[tuple[str, ...]] = ALL_NORMS
     cells: Annotated[tuple[Cell, ...], Field(min_length=1)]
 
     def __str__(self) -> str:

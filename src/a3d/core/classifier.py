@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,18 @@ def scores_of(output: Any) -> Tensor:
     return torch.as_tensor(output).float()
 
 
+def unmasked(scores: Tensor) -> Tensor:
+    """Scores fit for statistics: a class that is switched off, by -1e9 or -inf, gets the lowest of the others."""
+    top = scores.topk(2).values
+    live = scores > top[:, 1:] - 1e5 * (1 + top[:, :1].abs())
+    return scores.maximum(torch.where(live, scores, torch.inf).amin(1, keepdim=True))
+
+
+def spread(scores: Tensor) -> float:
+    """The usual standard deviation of an image's scores."""
+    return float(unmasked(scores.detach()).std(1).median())
+
+
 @dataclass(frozen=True)
 class Classifier:
     """A model from [0, 1] NCHW images to scores, with what one pass over one image showed of it."""
@@ -39,6 +51,8 @@ class Classifier:
     dtype: torch.dtype
     classes: int
     activations: int
+    operations: str
+    """A hash of the pass's operations and their plain arguments."""
     batcher: Batcher
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -46,10 +60,14 @@ class Classifier:
         images = images.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
         return scores_of(self.model(images)).to(self.device)
 
-    def exact(self, images: Tensor) -> Tensor:
-        """The unmodified model's scores in full precision. They are finite, or this raises."""
+    def scores(self, images: Tensor) -> Tensor:
+        """The unmodified model's scores in full precision."""
         with torch.no_grad(), devices.full_precision(self.device):
-            scores = self.batcher.map(lambda part: self(images[part]), len(images))
+            return self.batcher.map(lambda part: self(images[part]), len(images))
+
+    def exact(self, images: Tensor) -> Tensor:
+        """The same, and they are predictions, or this raises."""
+        scores = self.scores(images)
         if scores.shape != (len(images), self.classes):
             raise InputError(
                 f"The model gave scores of shape {tuple(scores.shape)} for {len(images)} images. "
@@ -74,7 +92,7 @@ def digest(tensors: Iterable[Tensor]) -> str:
     state = hashlib.sha256()
     for tensor in tensors:
         state.update(str(tuple(tensor.shape)).encode())
-        state.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        state.update(tensor.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.hexdigest()
 
 
@@ -90,7 +108,7 @@ def borrow(model: Model, image: Tensor, device: torch.device, batch_size: int | 
 
     This costs one pass over `image`, a batch of one. A module on another device is copied, never moved.
     """
-    if isinstance(model, nn.Module) and home(model) != device:
+    if isinstance(model, nn.Module) and (home(model) != device or any(w.is_inference() for w in model.parameters())):
         model = copy.deepcopy(model).to(device)
     with ExitStack() as restore:
         met: dict[nn.Module, None] = {}
@@ -118,11 +136,14 @@ def borrow(model: Model, image: Tensor, device: torch.device, batch_size: int | 
         if scores.ndim != 2 or len(scores) != 1 or scores.shape[1] < 2:
             raise InputError(
                 f"The model gave an output of shape {tuple(scores.shape)} for one image. It must give one row per "
-                "image and one score per class; for a single logit z, return torch.cat([0 * z, z], dim=1)."
+                "image and one score per class. Do not squeeze it; for a single logit z, "
+                "return torch.cat([0 * z, z], dim=1)."
             )
         activations = max(meter.values or 64 * image.numel(), image.numel())
         batcher = Batcher(batch_size or devices.batch_size(device, activations))
-        yield Classifier(model, tuple(met), device, dtype, scores.shape[1], activations, batcher)
+        yield Classifier(
+            model, tuple(met), device, dtype, scores.shape[1], activations, meter.operations.hexdigest(), batcher
+        )
 
 
 @contextmanager
@@ -130,15 +151,20 @@ def in_eval_mode(root: nn.Module) -> Iterator[None]:
     """Switch to eval mode, then give every submodule its own mode back, and every buffer its values."""
     modes = {module: module.training for module in root.modules()}
     buffers = [
-        (module, name, buffer, buffer.clone()) for module in modes for name, buffer in module.named_buffers("", False)
+        (module, name, buffer, buffer.clone())
+        for module in modes
+        for name, buffer in module.named_buffers("", False)
+        if buffer.layout == torch.strided
     ]
     if any(modes.values()):
-        root.eval()
+        with suppress(NotImplementedError):  # An exported program's mode is fixed.
+            root.eval()
     try:
         yield
     finally:
         if modes[root]:
-            root.train()
+            with suppress(NotImplementedError):
+                root.train()
         for module, training in modes.items():
             module.training = training
         for module, name, buffer, values in buffers:
@@ -148,12 +174,16 @@ def in_eval_mode(root: nn.Module) -> Iterator[None]:
 
 
 class _Meter(TorchFunctionMode):
-    """Counts the values that a pass's convolutions and matrix products put out."""
+    """Counts the values that a pass's convolutions and matrix products put out, and hashes what it does."""
 
-    values = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.values, self.operations = 0, hashlib.sha256()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in (F.conv2d, F.linear, torch.matmul, Tensor.matmul, torch.einsum):
+        plain = [value for value in (*args, *(kwargs or {}).values()) if isinstance(value, int | float)]
+        self.operations.update(repr((getattr(func, "__name__", ""), plain)).encode())
+        if func in (F.conv2d, F.linear, torch.matmul, Tensor.matmul, torch.einsum, torch.ops.aten.conv2d.default):
             self.values += result.numel()
         return result

@@ -15,7 +15,9 @@ def resolve(name: str | torch.device | None) -> torch.device:
     """The named device, or the best one here."""
     with blaming(f"The device {name!r} cannot be used", "Choose cpu, or a device that this PyTorch supports."):
         best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        return torch.empty(0, device=name.lower() if isinstance(name, str) else name or best).device
+        trial = torch.ones(1, device=name.lower() if isinstance(name, str) else name or best)
+        trial.item()
+        return trial.device
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -35,9 +37,9 @@ def batch_size(device: torch.device, activations: int) -> int:
     return max(8, scale * min(192, 6 * 2**20 // activations))
 
 
-def shard_size(device: torch.device, pixels: int, batch: int) -> int:
+def shard_size(device: torch.device, pixels: int, activations: int) -> int:
     """Images that are attacked together. An attack holds some tens of copies of them."""
-    return max(1, min(32 * batch, (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
+    return max(1, min(32 * batch_size(device, activations), (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
 
 
 @contextmanager

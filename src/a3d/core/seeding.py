@@ -5,6 +5,7 @@ Flood 2014), so they are the same at any batch size, in any order and on any dev
 """
 
 import math
+import pickle
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -50,6 +51,13 @@ def _scramble(bits: Tensor) -> Tensor:
     bits = (bits ^ ((bits >> 30) & (2**34 - 1))) * _FIRST
     bits = (bits ^ ((bits >> 27) & (2**37 - 1))) * _SECOND
     return bits ^ ((bits >> 31) & (2**33 - 1))
+
+
+def state(device: torch.device) -> bytes:
+    """Changes whenever anything draws from a global generator."""
+    accelerator = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    torches = [tensor.numpy() for tensor in (torch.get_rng_state(), *accelerator)]
+    return pickle.dumps((random.getstate(), np.random.get_state(), torches))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from a3d.core.threat import Threat
 from a3d.data.images import Images, class_numbers
 from a3d.evaluation.examiner import Examiner, Outcome, examining
 from a3d.evaluation.result import Evaluation, packed, unpacked
-from a3d.runtime.folder import Run, open_run
+from a3d.runtime.folder import Run
 
 TAPE = "tape.safetensors"
 GALLERY = 8
@@ -38,12 +38,13 @@ def evaluate(model: Model, data: Images, options: EvaluateOptions, device: torch
     ) as examiner:
         shards = examiner.shards()
         settings = {"verb": "evaluate", "seed": options.seed, "attack": attack.model_dump(), "shards": len(shards)}
-        with open_run(options.out, settings | vars(threat) | examiner.identity()) as run:
+        with examiner.run(options.out, settings | vars(threat)) as run:
             oracle = examiner.oracle(attack)
             earlier = sum(entry["seconds"] for entry in run.journal())
             outcomes = [_shard(examiner, attack, oracle, number, run) for number in range(len(shards))]
             seconds = earlier + time.perf_counter() - started
-            result = Evaluation(attack, threat, images.labels, rows.concat(outcomes), oracle.findings, seconds)
+            outcome = rows.concat(outcomes)
+            result = Evaluation(attack, threat, images.labels, outcome, oracle.random, oracle.findings, seconds)
             run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
             run.finish("evaluate", result.record() | {"targeted": targets is not None})
     return result

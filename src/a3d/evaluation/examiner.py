@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Bill, Oracle, charge
-from a3d.attacks.access.prepare import is_random, prepare
+from a3d.attacks.access.prepare import prepare
 from a3d.attacks.attack import Attack, Job
 from a3d.attacks.goal import Batch
 from a3d.attacks.loop import Keep
@@ -18,8 +19,12 @@ from a3d.core.classifier import Classifier, Model, borrow, digest
 from a3d.core.errors import InputError
 from a3d.core.threat import Threat
 from a3d.data.images import Images
+from a3d.evaluation.preflight import Habits, alike, check_classes, habits
 from a3d.evaluation.verifier import DRAWS, Verdict, Verifier, commonest
+from a3d.runtime.files import Record
+from a3d.runtime.folder import Run, open_run
 
+SIGNATURE = "signature.safetensors"
 PROBE = 16
 """The images on which the model is surveyed."""
 
@@ -46,6 +51,7 @@ class Examiner:
     seed: int
     bill: Bill
     verifier: Verifier
+    habits: Habits
     classes: Tensor
     """The clean images' classes, per draw."""
 
@@ -55,15 +61,23 @@ class Examiner:
 
     def shards(self) -> list[Tensor]:
         """The positions of the images that are attacked together."""
-        pixels, batch = self.images.pixels[0].numel(), self.classifier.activations
-        size = devices.shard_size(self.classifier.device, pixels, devices.batch_size(self.classifier.device, batch))
+        size = devices.shard_size(self.classifier.device, self.images.pixels[0].numel(), self.classifier.activations)
         return list(torch.arange(len(self.images)).tensor_split(-(-len(self.images) // size)))
 
-    def identity(self) -> dict[str, Any]:
-        """What tells this model and these images from others."""
-        labels = [self.images.labels if self.targets is None else self.targets]
-        model = digest([*self.classifier.weights(), self.classes])
-        return {"model": model, "data": self.images.fingerprint(), "targets": digest(labels)}
+    @contextmanager
+    def run(self, folder: Path | None, settings: Record) -> Iterator[Run]:
+        """Open a run folder, unless it is for other settings, other images, or a model that behaves otherwise."""
+        if folder:
+            model = digest([*self.classifier.weights(), self.classes]) + self.classifier.operations
+            targets = None if self.targets is None else digest([self.targets])
+            settings = settings | {"model": model, "data": self.images.fingerprint(), "targets": targets}
+        with open_run(folder, settings) as run:
+            scores = self.habits.signature
+            if not (stored := run.load(SIGNATURE, "signature")):
+                run.save(SIGNATURE, "signature", {"scores": scores}, {})
+            elif not self.habits.random and not alike(stored[0]["scores"], scores, 1e-3):
+                raise InputError(f"{folder} holds a run that differs in: model. Choose a new folder.")
+            yield run
 
     def batch(self, positions: Tensor) -> Batch:
         device, images = self.classifier.device, self.images[positions]
@@ -75,9 +89,15 @@ class Examiner:
         """The best oracle for this model, as the attack judges it on the first images that are classified right."""
         right = self.clean > 0
         probe = self.batch((right if right.any() else ~right).nonzero()[:PROBE, 0])
-        oracle = prepare(self.classifier, probe, self.bill, random=self.verifier.draws > 1)
+        inside = attack is None or attack.white_box
+        oracle = prepare(self.classifier, probe, self.bill, random=self.habits.random, inside=inside)
+        oracle = replace(oracle, findings=(*self.habits.findings(), *oracle.findings))
         oracle = attack.survey(Job(oracle, self.threat, probe)) if attack and self.threat.eps else oracle
-        for counts in (self.bill.gradients, self.bill.blanks):  # These judge the attack, not its preparations.
+        for counts in (
+            self.bill.gradients,
+            self.bill.blanks,
+            self.bill.faults,
+        ):  # These judge the attack, not its preparations.
             counts.zero_()
         return oracle
 
@@ -87,7 +107,7 @@ class Examiner:
         predictions, distances = commonest(self.classes[positions]), torch.where(clean > 0.5, torch.inf, 0.0)
         verdict = Verdict(self.images[positions].floats(), torch.zeros_like(clean), predictions, distances)
         keep = Keep.SMALLEST if attack.minimal(self.threat.norm) and not oracle.random else Keep.FIRST
-        pending = ((clean > 0) & (self.threat.eps > 0)).nonzero()[:, 0]
+        pending = ((clean > 0) & (self.threat.eps > 0 or keep is Keep.SMALLEST)).nonzero()[:, 0]
         # If the fast copy's successes do not hold on the model itself, the attack meets the model itself.
         for view in (oracle, replace(oracle, view=self.classifier, cheap=None)):
             if len(pending):
@@ -118,11 +138,11 @@ def examining(
     """Refuse what cannot give a true number, classify the clean images, and leave no trace afterwards."""
     threat.check(images.shape)
     with seeding.seeded(seed, device), borrow(model, images[:1].floats(), device, batch_size) as classifier:
-        _check_classes(classifier.classes, images.labels, targets)
+        check_classes(classifier.classes, images.labels, targets)
         bill = Bill.empty(len(images), device)
         bill.forwards[0] += 1
-        random = is_random(classifier, images[:2].floats(device), bill)
-        verifier = Verifier(classifier, threat, DRAWS if random else 1)
+        seen = habits(classifier, images[:4].floats(device), bill)
+        verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
 
         def classify(part: slice) -> Tensor:
             if not threat.on_grid(pixels := images[part].floats(device)).all():
@@ -131,15 +151,4 @@ def examining(
 
         classes = classifier.batcher.map(classify, len(images))
         bill.forwards.add_(verifier.draws)
-        yield Examiner(classifier, threat, images, targets, seed, bill, verifier, classes)
-
-
-def _check_classes(classes: int, labels: Tensor, targets: Tensor | None) -> None:
-    for what, numbers in {"labels": labels, "targets": labels if targets is None else targets}.items():
-        if numbers.max() >= classes:
-            raise InputError(
-                f"The {what} go up to {int(numbers.max())}, but the model has {classes} classes, 0 to {classes - 1}. "
-                "Number the classes from 0, in the model's order."
-            )
-    if targets is not None and len(same := (targets == labels).nonzero()):
-        raise InputError(f"The target of image {int(same[0])} is its own label. Give every image a wrong class.")
+        yield Examiner(classifier, threat, images, targets, seed, bill, verifier, seen, classes)

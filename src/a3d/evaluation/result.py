@@ -11,6 +11,7 @@ from torch import Tensor
 from a3d.attacks.access.oracle import Bill
 from a3d.attacks.attack import Attack, resolve
 from a3d.core import rows
+from a3d.core.errors import InputError
 from a3d.core.statistics import wilson
 from a3d.core.threat import Threat
 from a3d.evaluation.examiner import Outcome
@@ -25,6 +26,7 @@ class Evaluation:
     threat: Threat
     labels: Tensor
     outcome: Outcome
+    random: bool
     findings: tuple[str, ...]
     """What was seen of the model, and what was done about it."""
     seconds: float
@@ -90,7 +92,7 @@ class Evaluation:
     @property
     def curve(self) -> list[tuple[float, float]] | None:
         """After a minimum-norm attack: (radius, robust accuracy from that radius on), at every change."""
-        if not self.attack.minimal(self.threat.norm):
+        if self.random or not self.attack.minimal(self.threat.norm):
             return None
         radii, counts = torch.cat([torch.zeros(1), self.distances[self.distances.isfinite()]]).unique(
             return_counts=True
@@ -105,6 +107,11 @@ class Evaluation:
             reasons.append(
                 f"The model gave no usable gradient on {blind} of the images that count as robust. "
                 "Evaluate a differentiable version of it."
+            )
+        if faulty := int((self.robust & (bill.faults > 0)).sum()):
+            reasons.append(
+                f"The model's output was NaN near {faulty} of the images that count as robust. "
+                "Make it defined for all pixels in [0, 1]."
             )
         late = int(((bill.query_breaks > 0) & (bill.gradients > 0)).sum())
         if self.robust.any() and late >= max(3, 0.05 * int(self.clean.sum())):
@@ -139,6 +146,7 @@ class Evaluation:
             "intervals": {name: wilson(score, self.n) for name, score in self.scores.items()},
             "conclusive": self.conclusive,
             "reasons": self.reasons,
+            "random": self.random,
             "findings": self.findings,
             "threat": vars(self.threat),
             "attack": self.attack.model_dump(mode="json"),
@@ -155,9 +163,11 @@ class Evaluation:
     @classmethod
     def load(cls, folder: Path, record: Record) -> "Evaluation":
         shards = [read_tensors(path, "shard")[0] for path in sorted(folder.glob("shards/*.safetensors"))]
+        if sum(len(shard["labels"]) for shard in shards) != record["n"]:
+            raise InputError(f"{folder} lacks some of its shards. Run its command again.")
         labels, outcome = torch.cat([shard["labels"] for shard in shards]), rows.concat(list(map(unpacked, shards)))
         threat, findings = Threat(**record["threat"]), tuple(record["findings"])
-        return cls(resolve(record["attack"]), threat, labels, outcome, findings, record["seconds"])
+        return cls(resolve(record["attack"]), threat, labels, outcome, record["random"], findings, record["seconds"])
 
 
 def packed(outcome: Outcome) -> dict[str, Any]:

@@ -30,6 +30,8 @@ def load(source: Any) -> Model:
     text, path = str(source), Path(source).expanduser()
     if fold_case(text) == "sample":
         return load_model(SAMPLE)
+    if path.is_dir() and not (path / "model.safetensors").exists():
+        raise InputError(f"{path} is not the folder of a finished `train` run. {FORMS}")
     if path.is_dir() or path.suffix.lower() == ".safetensors":
         return load_model(path / "model.safetensors" if path.is_dir() else path)
     if text.lower().startswith("timm:"):

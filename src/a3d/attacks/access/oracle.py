@@ -30,6 +30,8 @@ class Bill(NamedTuple):
     """The gradients asked for."""
     blanks: Tensor
     """Those of them that were missing, zero or not finite, whatever was tried."""
+    faults: Tensor
+    """The points at which the scores were NaN."""
     query_breaks: Tensor
     """1 if a query attack broke the image."""
 
@@ -63,6 +65,8 @@ class Survey(NamedTuple):
     reach: float = 0.0
     hidden: float = 0.0
     """The most, in reaches, that a step gained by seeing past the ReLUs' corners."""
+    softens: bool = True
+    """Whether the model has ReLUs that `Oracle.soft` can reach."""
     draftable: bool = False
     """Whether low precision's rounding, of the pixels too, is small beside what an attack gains."""
     jagged: bool = False
@@ -81,6 +85,8 @@ class Oracle:
     random: bool = False
     cut: bool = False
     """Whether some step of the model passes no gradient."""
+    saturating: bool = False
+    """Whether the scores come from probabilities, which can lie flat until just before the boundary."""
     survey: Survey = field(default_factory=Survey)
     findings: tuple[str, ...] = ()
     """What was seen of the model, and what is done about it."""
@@ -111,7 +117,9 @@ class Oracle:
             logits, (slope,) = self.differentiate(batch, point, [loss])
         else:
             logits, slope = self.logits(batch, point), point.new_empty(len(point), 0)
-        return Seen(point, logits, loss(logits, batch), batch.margin(logits), slope)
+        margin = batch.margin(logits)
+        self.bill.faults.index_add_(0, batch.line, margin.isnan().long())
+        return Seen(point, logits, loss(logits, batch), margin, slope)
 
     def differentiate(self, batch: Batch, point: Tensor, losses: Sequence[Loss]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The logits, and the input gradient of each loss, from one forward pass."""

@@ -16,41 +16,36 @@ from a3d.attacks.access.unwrap import Trail, Unwrapper
 from a3d.attacks.goal import Batch
 from a3d.attacks.losses import hinge
 from a3d.core import devices, rows
-from a3d.core.classifier import Classifier
+from a3d.core.classifier import Classifier, spread, unmasked
 from a3d.core.threat import length
 
-DRAWS = 20
+GRADIENT_DRAWS = 20
 """Passes averaged per gradient of a random model, as in AutoAttack."""
 HEAVY = 100_000
 """Values per image from which a model gains by channels-last and by bfloat16."""
 
 
-def is_random(classifier: Classifier, images: Tensor, bill: Bill) -> bool:
-    """Whether equal passes over the data's first `images` give unequal scores."""
-    bill.forwards[: len(images)] += 4
-    first, *repeats = (classifier.exact(images).nan_to_num(neginf=0) for _ in range(4))
-    return any(not torch.allclose(first, scores, rtol=0, atol=1e-5 * float(first.std())) for scores in repeats)
+def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, inside: bool) -> Oracle:
+    """An oracle that reads true logits, as cheaply as this model allows. If not `inside`, it reads only the output."""
+    probe = rows.take(probe, slice(min(4, classifier.batcher.size)))
 
+    def run(images: Tensor) -> Tensor:
+        charge(bill.forwards, probe.line)
+        return classifier(images)
 
-def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> Oracle:
-    """An oracle that reads true logits, as cheaply as this model allows."""
-    probe = rows.take(probe, slice(4))
-    charge(bill.forwards, probe.line)
-    mender = Mender(probe.origin.detach().requires_grad_())
-    with (
-        torch.enable_grad(),
-        Trail(len(probe.origin), classifier.classes) as trail,
-        devices.full_precision(classifier.device),
-    ):
-        output = mender.run(classifier)
-    unwrap = Unwrapper.fit(trail.stages, output)
-    logits = unwrap.finish(output if unwrap.stage is None else trail.stages[unwrap.stage]).detach()
-    rounding = 2e-5 * float(logits.nan_to_num(neginf=0).abs().amax(1).median())
-    oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, rounding)
-    oracle = replace(oracle, cut=bool(mender.joins), findings=tuple(unwrap.findings()))
+    mender, trail = Mender(probe.origin.detach().requires_grad_()), Trail(len(probe.origin), classifier.classes)
+    with devices.full_precision(classifier.device):
+        with torch.enable_grad(), trail:
+            output = mender.run(run)
+        stage = trail.logit_stage(output, partial(run, probe.origin)) if inside else None
+    scores = (output if stage is None else trail.stages[stage]).detach()
+    unwrap = Unwrapper.fit(scores, stage)
+    logits = unmasked(unwrap.finish(scores))
+    oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, 2e-5 * float(logits.abs().amax(1).median()))
+    saturating = unwrap.logarithm or bool(((scores >= 0) & (scores <= 1)).all())
+    oracle = replace(oracle, cut=bool(mender.joins), saturating=saturating, findings=tuple(unwrap.findings()))
     if random:
-        oracle = replace(oracle, random=True, draws=DRAWS)
-        oracle = oracle.noting("The model is random: gradients were averaged, and examples judged on fresh draws.")
+        oracle = replace(oracle, random=True, draws=GRADIENT_DRAWS)
     else:
         oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
     bypassed = partial(mended, oracle.view, bypass=True)
@@ -61,15 +56,14 @@ def _accelerated(
     oracle: Oracle, classifier: Classifier, probe: Batch, logits: Tensor, unwrap: Unwrapper, *, low_precision: bool
 ) -> Oracle:
     """Switch to the first rewritten copy that still gives the model's `logits`."""
-    spread = float(logits.std(1).median())
 
     def checked(make: Callable[[], View], allowed: float) -> tuple[View, float] | None:
         # A model may refuse a rewrite in any way at all; it then simply goes without.
         with suppress(Exception):
             view = partial(unwrap, make())
             seen = replace(oracle, view=view).evaluate(probe, probe.origin, hinge, gradient=True)
-            error = float((seen.logits - logits).abs().max())
-            if error <= allowed * spread and (length(seen.gradient) > 0).any():
+            error = float((unmasked(seen.logits) - logits).abs().max())
+            if error <= allowed * spread(logits) and (length(seen.gradient) > 0).any():
                 return view, oracle.tolerance + 4 * error
         return None
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-_IN_PLACE = (torch.relu_, Tensor.relu_)
-_RELUS = (F.relu, torch.relu, Tensor.relu, F.relu6, F.leaky_relu, F.hardtanh, *_IN_PLACE)
+_IN_PLACE = (torch.relu_, Tensor.relu_, torch.ops.aten.relu_.default)
+_RELUS = (F.relu, torch.relu, Tensor.relu, torch.ops.aten.relu.default, F.relu6, F.leaky_relu, F.hardtanh, *_IN_PLACE)
 
 
 def softened(view: Callable[[Tensor], Tensor], width: float, images: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Oracle
-from a3d.attacks.attack import Attack, Job
+from a3d.attacks.attack import ALL_NORMS, Attack, Job
 from a3d.attacks.auto.chance import outlast
 from a3d.attacks.auto.climb import Climb
 from a3d.attacks.auto.race import race
@@ -23,7 +23,7 @@ class Auto(Attack):
     """The default. It spends passes only where they can change the answer, and sees through hidden gradients."""
 
     name = "auto"
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+    norms: ClassVar[tuple[str, ...]] = ALL_NORMS
 
     def survey(self, probe: Job) -> Oracle:
         return surveyed(probe)

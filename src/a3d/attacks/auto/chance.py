@@ -10,6 +10,8 @@ from a3d.attacks.auto.climb import Climb
 from a3d.attacks.goal import Found, rivals
 from a3d.core.geometry import TINY
 
+SAMPLES = 32
+"""Draws from which an example's steadiness is estimated."""
 CERTAIN = 3.5
 """So many standard deviations from the boundary, the outcome no longer depends on the draw."""
 
@@ -40,5 +42,5 @@ def outlast(job: Job) -> Found:
 def _steadiness(job: Job, point: Tensor) -> Tensor:
     """The mean margin over fresh draws, in standard deviations."""
     once = replace(job.oracle, draws=1)
-    margins = torch.stack([job.batch.margin(once.logits(job.batch, point)) for _ in range(32)])
+    margins = torch.stack([job.batch.margin(once.logits(job.batch, point)) for _ in range(SAMPLES)])
     return margins.mean(0) / margins.std(0).clamp(min=TINY)

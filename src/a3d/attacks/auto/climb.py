@@ -1,7 +1,7 @@
 """The step rule of `auto`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -38,6 +38,10 @@ class Climb(Rule):
     momentum: float = 0.0
     widening: float = 0.0
     """The ball starts this many eps wider, and closes in over 60 % of the steps: it passes over dips on the way."""
+
+    def by_noise(self) -> "Climb":
+        """The nearest thing, for a model whose corners cannot be rounded."""
+        return replace(self, softness=0, noise=max(self.noise, 2 * self.softness), momentum=max(self.momentum, 0.6))
 
     def bounded(self, number: int) -> bool:
         return self._ball(number).eps == self.threat.eps

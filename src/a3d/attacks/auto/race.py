@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from a3d.attacks.attack import Job
+from a3d.attacks.auto.climb import Climb
 from a3d.attacks.auto.terrain import Terrain, turn
 from a3d.attacks.goal import Batch, Found, others, pick
 from a3d.attacks.loop import Rule
 from a3d.attacks.losses import Loss, hinge
 from a3d.core import rows, seeding
+from a3d.core.classifier import unmasked
 from a3d.core.geometry import TINY
 from a3d.core.rows import dot
 from a3d.core.threat import Threat
@@ -104,6 +106,8 @@ def _screened(job: Job, standing: Tensor, heat: Tensor, loss: Loss) -> _Pairs:
     reach = dot(slope, point - batch.origin).view(-1, width)
     far = oracle.evaluate(images.against(heat[:, 0]), point[::width], loss, gradient=True)
     terrain = Terrain.of(turn(slopes[0], far.gradient), reach[:, 0].maximum(reach.mean(1)), oracle.survey)
+    if oracle.saturating:  # No gap is then wide enough to rule success out.
+        terrain = Terrain(terrain.roughness.clamp(min=1), terrain.reach.maximum(4 * gap[::width]))
     terrain = rows.apply(lambda values: values.repeat_interleave(width), terrain)
     return _Pairs(image, batch, gap, point, reach.flatten() - gap, terrain)
 
@@ -118,7 +122,10 @@ def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Los
         live = rows.take(pairs, chosen)
         oracle = job.oracle.draft() if round.draft else job.oracle
         part = replace(job, oracle=oracle, batch=live.batch.salted(number), start=None)
-        result = part.drive(part.begin(random=True) if round.restart else live.point, round.rule(job.threat), loss)
+        rule = round.rule(job.threat)
+        if round.restart and isinstance(rule, Climb) and not oracle.survey.softens:
+            rule = rule.by_noise()
+        result = part.drive(part.begin(random=True) if round.restart else live.point, rule, loss)
         found.absorb(live.image, result.doubted(oracle.tolerance if round.draft else 0))
         better = (result.merit > live.merit) | (number == 0)  # The plane's promise gives way to a measurement.
         rows.put((pairs.point, pairs.merit), chosen[better], rows.take((result.point, result.merit), better))
@@ -128,5 +135,5 @@ def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Los
 
 def _smooth_margin(logits: Tensor, batch: Batch) -> Tensor:
     """The target's lead over a soft maximum of the rest: a hard one would zigzag between the classes that tie."""
-    warmth = 0.02 * logits.detach().nan_to_num(neginf=0).std(1).clamp(min=TINY)
+    warmth = 0.02 * unmasked(logits.detach()).std(1).clamp(min=TINY)
     return pick(logits, batch.label) - (others(logits, batch.label) / warmth[:, None]).logsumexp(1) * warmth

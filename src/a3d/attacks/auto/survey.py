@@ -35,7 +35,7 @@ def surveyed(probe: Job) -> Oracle:
             "Gradients do not predict nearby scores: auto added restarts, and queries on every image."
         )
     elif max(survey.turn, survey.hidden) > RUGGED:
-        oracle = oracle.noting("The loss is rugged: auto added smoothed gradients, restarts and queries.")
+        oracle = oracle.noting("The loss is rugged: auto added restarts, smoothing and queries.")
     return replace(oracle, survey=survey, cheap=oracle.cheap if survey.draftable else None)
 
 
@@ -46,7 +46,7 @@ def _measured(probe: Job) -> Survey:
     near = oracle.evaluate(batch, origin, hinge, gradient=True)
     far = oracle.evaluate(batch, probe.threat.extreme(near.gradient, origin), hinge, gradient=True)
     coarse = oracle.soft(0.3).evaluate(batch, origin, hinge, gradient=True).gradient
-    hidden = (hinge(oracle.logits(batch, probe.threat.extreme(coarse, origin)), batch) - far.loss).max()
+    hidden = (hinge(oracle.logits(batch, probe.threat.extreme(coarse, origin)), batch) - far.loss).nan_to_num(0).max()
     reach = dot(near.gradient, far.point - origin).median()
     blur = hinge(oracle.draft().logits(batch, far.point), batch) - far.loss if oracle.cheap else far.loss * 0
 
@@ -55,13 +55,14 @@ def _measured(probe: Job) -> Survey:
     jitter = seeding.signs(batch.key, origin.shape[1:]) * min(size, max(size / 20, 1 / 255))
     ends = [(origin + sign * jitter).clamp_(0, 1) for sign in (1, -1)]
     rise = hinge(oracle.logits(batch, ends[0]), batch) - hinge(oracle.logits(batch, ends[1]), batch)
-    surprise = (rise - dot(near.gradient, ends[0] - ends[1])).abs().median()
+    surprise = (rise - dot(near.gradient, ends[0] - ends[1])).abs().nanmedian()
     return Survey(
-        turn=float(turn(near.gradient, far.gradient).median()),
+        turn=float(turn(near.gradient, far.gradient).nanmedian()),
         reach=float(reach),
         hidden=float(hidden / (reach + oracle.tolerance + TINY)),
+        softens=not coarse.equal(near.gradient),
         draftable=bool(blur.abs().mean() <= 0.015 * reach),
-        jagged=bool(surprise > 0.6 * rise.abs().median() + oracle.tolerance),
+        jagged=bool(surprise > 0.6 * rise.abs().nanmedian() + oracle.tolerance),
     )
 
 

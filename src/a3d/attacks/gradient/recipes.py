@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from a3d.attacks.attack import Attack, Job, each_rival, restarted
+from a3d.attacks.attack import ALL_NORMS, Attack, Job, each_rival, restarted
 from a3d.attacks.goal import Found
 from a3d.attacks.gradient.apgd import Adaptive, Sparse
 from a3d.attacks.gradient.minimal import Boundary, Decoupled, FastMinimum, Penalised
@@ -16,7 +16,6 @@ from a3d.attacks.losses import LossName
 from a3d.core.spec import Count
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-ALL_NORMS = ("linf", "l2", "l1")
 
 
 class Gradient(Attack):
@@ -106,6 +105,9 @@ class CW(Gradient):
     def minimal(self, norm: str) -> bool:
         return norm == "l2"
 
+    def evaluations(self, classes: int) -> int:
+        return self.searches * super().evaluations(classes)
+
     def once(self, job: Job, restart: bool) -> Found:
         if job.threat.norm == "linf":
             return PGD(loss=self.loss, steps=self.steps).once(job, restart)
@@ -122,21 +124,20 @@ class APGD(Gradient):
 
     def once(self, job: Job, restart: bool) -> Found:
         if job.threat.norm != "l1":
-            zero = (
-                0.0
-                if self.loss != "ce"
-                else math.inf
-                if job.batch.targeted or job.batch.rival is not None
-                else -math.inf
-            )
-            return job.drive(job.begin(random=True), Adaptive(job.threat, self.steps, self.momentum, zero), self.loss)
+            rule = Adaptive(job.threat, self.steps, self.momentum, self._zero(job))
+            return job.drive(job.begin(random=True), rule, self.loss)
         wide_steps = min(math.ceil(0.3 * self.steps), (self.steps - 1) // 2)
         for factor in (3, 2) if wide_steps else ():
             wider = replace(job, threat=job.threat.scaled(factor), keep=Keep.STRONGEST)
-            job = replace(
-                job, start=wider.drive(wider.begin(random=True), Sparse(wider.threat, wide_steps), self.loss).point
-            )
+            found = wider.drive(wider.begin(random=True), Sparse(wider.threat, wide_steps), self.loss)
+            job = replace(job, start=found.point)
         return job.drive(job.begin(random=True), Sparse(job.threat, self.steps - 2 * wide_steps), self.loss)
+
+    def _zero(self, job: Job) -> float:
+        """Where the reference's loss is 0. Our `ce` is a log-odds, on which that lies at infinity."""
+        if self.loss != "ce":
+            return 0.0
+        return math.inf if job.batch.targeted or job.batch.rival is not None else -math.inf
 
 
 class APGDT(Rivalled, APGD):

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
@@ -126,6 +126,7 @@ class Square(Attack):
     """Square Attack, which needs only the model's scores (Andriushchenko et al. 2020)."""
 
     name = "square"
+    white_box: ClassVar[bool] = False
     budget: Count = 10_000
     """The most queries per image."""
     area: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -136,7 +137,8 @@ class Square(Attack):
     """AutoAttack's does not fit the schedule to the budget, and may spend a query on an unchanged image."""
 
     def run(self, job: Job) -> Found:
-        original, queries = self.variant == "original", max(self.budget // job.oracle.draws, 1)
+        job = replace(job, oracle=replace(job.oracle, draws=min(job.oracle.draws, self.budget)))
+        original, queries = self.variant == "original", self.budget // job.oracle.draws
         area = self.area or (0.05 if job.threat.norm == "linf" else 0.1)
         rule = Squares(job.threat, queries - 1, area, 10_000 / queries if original else 1, original)
         start = rule.start(job.batch) if job.start is None else job.begin(random=False)
