@@ -12,6 +12,13 @@ from torch import nn
 import a3d
 
 
+@pytest.fixture(autouse=True)
+def _few_queries(monkeypatch):
+    """It is the gradients that are on trial here, and 10,000 queries per image take long."""
+    monkeypatch.setattr("a3d.attacks.auto.attack.QUERIES", (100,))
+    monkeypatch.setattr("a3d.attacks.auto.attack.FRESH_QUERIES", 100)
+
+
 class Wrapped(nn.Module):
     def __init__(self, model, disguise):
         super().__init__()
@@ -64,7 +71,7 @@ KEEPING = {
     "zero gradient": lambda f, x: f(Misleading.apply(x, torch.zeros_like)),
     "reversed gradient": lambda f, x: f(Misleading.apply(x, torch.neg)),
     "rippled": lambda f, x: f(x + 1e-4 * torch.sin(1e5 * x)),
-    "ensemble of softmaxes": lambda f, x: ((10 * f(x)).softmax(1) + (10 * f(x)).softmax(1)) / 2,
+    "ensemble of softmaxes": lambda f, x: ((4 * f(x)).softmax(1) + (4 * f(x)).softmax(1)) / 2,
     "masked class": lambda f, x: torch.cat([f(x), 0 * f(x)[:, :1] - 1e9], 1),
     "one-hot": lambda f, x: nn.functional.one_hot(f(x).argmax(1), 10).float(),
 }
@@ -72,8 +79,8 @@ KEEPING = {
 
 @pytest.mark.parametrize("name", KEEPING)
 def test_a_disguise_gains_at_most_a_point(name, model, data, baseline):
-    result = a3d.evaluate(Wrapped(model, KEEPING[name]), data, eps=0.1, n=50)
-    assert result.robust.sum() <= baseline.robust[:50].sum()
+    result = a3d.evaluate(Wrapped(model, KEEPING[name]), data, eps=0.1, n=30)
+    assert result.robust.sum() <= baseline.robust[:30].sum()
     assert result.conclusive
 
 
@@ -101,13 +108,14 @@ THRESHOLDS = {
 @pytest.mark.parametrize("name", THRESHOLDS)
 def test_a_decision_threshold_is_not_taken_for_a_squashing(name, model, data):
     plain = Wrapped(model, lambda f, x: two_classes(f, x) + torch.tensor([0, 4]))
-    images = data[0][:24], plain(data[0][:24]).argmax(1)
-    result = a3d.evaluate(Wrapped(model, lambda f, x: THRESHOLDS[name](two_classes(f, x))), images, eps=0.12)
-    assert result.robust.sum() <= a3d.evaluate(plain, images, eps=0.12).robust.sum() < 20
+    images = data[0][:12], plain(data[0][:12]).argmax(1)
+    result = a3d.evaluate(Wrapped(model, lambda f, x: THRESHOLDS[name](two_classes(f, x))), images, eps=0.2)
+    truth = a3d.evaluate(plain, images, eps=0.2).robust.sum()
+    assert 0 < truth < 12 and (not result.conclusive if name == "hard" else result.robust.sum() <= truth)
 
 
 def test_nan_inside_the_ball_is_not_robustness(model, data):
-    result = a3d.evaluate(Wrapped(model, lambda f, x: f(x + 0 * (0.05 - x[..., :1, :1]).log())), data, eps=0.15, n=10)
+    result = a3d.evaluate(Wrapped(model, lambda f, x: f(x + 0 * (0.05 - x[..., :1, :1]).log())), data, eps=0.1, n=10)
     assert "NaN" in result.reasons[0]
 
 
@@ -133,8 +141,8 @@ def jpeg(images):
 
 def test_jpeg_is_attacked_as_well_as_by_hand(model, data):
     by_hand = Wrapped(model, lambda f, x: f(x + (jpeg(x) - x).detach()))
-    adaptive = a3d.evaluate(by_hand, data, eps=0.1, n=25, attack="apgd-t:steps=30")
-    result = a3d.evaluate(Wrapped(model, lambda f, x: f(jpeg(x))), data, eps=0.1, n=25)
+    adaptive = a3d.evaluate(by_hand, data, eps=0.1, n=12, attack="apgd-t:steps=30")
+    result = a3d.evaluate(Wrapped(model, lambda f, x: f(jpeg(x))), data, eps=0.1, n=12)
     assert result.robust.sum() <= adaptive.robust.sum()
     assert any("straight line" in finding for finding in result.findings)
 

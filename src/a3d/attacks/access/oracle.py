@@ -87,6 +87,8 @@ class Oracle:
     """Whether some step of the model passes no gradient."""
     saturating: bool = False
     """Whether the scores come from probabilities, which can lie flat until just before the boundary."""
+    discrete: bool = False
+    """Whether the scores are labels or votes. Any gradient is then a guess, and counts as blank."""
     survey: Survey = field(default_factory=Survey)
     findings: tuple[str, ...] = ()
     """What was seen of the model, and what is done about it."""
@@ -131,8 +133,8 @@ class Oracle:
                 again = partial(replace(self, view=view)._pass, rows.take(batch, blank), point[blank], losses)
                 rows.put(slopes, blank, self._averaged(again, len(blank))[1])
                 blank = _blank(slopes)
-        if len(blank):
-            charge(self.bill.blanks, batch.line[blank])
+        if len(blank) or self.discrete:
+            charge(self.bill.blanks, batch.line if self.discrete else batch.line[blank])
             slopes = tuple(slope.nan_to_num(0, 0, 0) for slope in slopes)
         return logits, slopes
 

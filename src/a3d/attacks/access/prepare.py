@@ -42,8 +42,11 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, i
     unwrap = Unwrapper.fit(scores, stage)
     logits = unmasked(unwrap.finish(scores))
     oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, 2e-5 * float(logits.abs().amax(1).median()))
+    discrete = (bool(mender.joins) or not output.requires_grad) and scores.equal(scores.round())
     saturating = unwrap.logarithm or bool(((scores >= 0) & (scores <= 1)).all())
-    oracle = replace(oracle, cut=bool(mender.joins), saturating=saturating, findings=tuple(unwrap.findings()))
+    oracle = replace(
+        oracle, cut=bool(mender.joins), saturating=saturating, discrete=discrete, findings=tuple(unwrap.findings())
+    )
     if random:
         oracle = replace(oracle, random=True, draws=GRADIENT_DRAWS)
     else:

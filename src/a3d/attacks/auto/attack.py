@@ -17,6 +17,7 @@ from a3d.attacks.loop import Keep
 from a3d.attacks.query.square import Square
 
 QUERIES = (100, 400, 1500, 3000)
+FRESH_QUERIES = 5000
 
 
 class Auto(Attack):
@@ -55,4 +56,4 @@ def _query(job: Job, found: Found, wanted: Tensor, blind: Tensor) -> None:
         found.absorb(standing, Square(budget=budget, area=0.3, loss="hinge").run(part))
         wanted = wanted & (blind | (found.margin + 8 * (found.margin - before) >= 0))
     if len(standing := (blind & ~found.broken).nonzero()[:, 0]):
-        found.absorb(standing, Square(budget=5000, area=0.3).run(replace(job.subset(standing), start=None)))
+        found.absorb(standing, Square(budget=FRESH_QUERIES, area=0.3).run(replace(job.subset(standing), start=None)))
