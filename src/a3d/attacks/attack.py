@@ -55,6 +55,13 @@ class Job:
     def drive(self, start: Tensor, rule: Rule, loss: str | Loss) -> Found:
         return drive(self.oracle, self.batch, start, rule, LOSSES[loss] if isinstance(loss, str) else loss, self.keep)
 
+    def draft(self, start: Tensor, rule: Rule, loss: str | Loss) -> Found:
+        """`drive` in low precision. A success that might be mere rounding is looked at again in full precision."""
+        found = replace(self, oracle=self.oracle.draft()).drive(start, rule, loss)
+        if self.oracle.cheap and len(narrow := (~found.broken & (found.margin > 0)).nonzero()[:, 0]):
+            rows.put(found, narrow, self.subset(narrow).drive(found.point[narrow], Rule(self.threat, 0), loss))
+        return found
+
 
 Stage = Callable[[Job], Found]
 ALL_NORMS = ("linf", "l2", "l1")

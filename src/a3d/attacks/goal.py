@@ -50,10 +50,6 @@ class Found(NamedTuple):
         worst = batch.origin.new_full((len(batch.origin),), -torch.inf)
         return cls(batch.origin.clone(), worst, worst.clone(), torch.zeros_like(worst, dtype=torch.bool))
 
-    def doubted(self, rounding: float) -> "Found":
-        """With margins that cannot, by mere rounding, outrank a true success."""
-        return self._replace(margin=self.margin - rounding)
-
     def absorb(self, positions: Tensor, other: "Found", *, by_merit: bool = False) -> None:
         """Take over the rows of `other` that are closer to success. Several may compete for one position."""
         if not len(positions):

@@ -33,8 +33,8 @@ class _Softener(TorchFunctionMode):
         if func not in _RELUS or not args or not args[0].requires_grad or args[0].ndim < 2:
             return func(*args, **kwargs)
         tracked, value = args[0], args[0].detach()
-        mean_square = value.square().mean(tuple(range(1, value.ndim)), keepdim=True)
-        sharpness = mean_square.add_(1e-20).rsqrt_().div_(self.width)
+        size = torch.linalg.vector_norm(value, dim=tuple(range(1, value.ndim)), keepdim=True)
+        sharpness = value.shape[1:].numel() ** 0.5 / self.width / size.add_(1e-10)
         if func in (F.hardtanh, F.relu6):
             low, high = (0.0, 6.0) if func is F.relu6 else (kwargs["min_val"], kwargs["max_val"])
             gate = ((value - low) * sharpness).sigmoid_() - ((value - high) * sharpness).sigmoid_()
@@ -43,5 +43,18 @@ class _Softener(TorchFunctionMode):
         if leak := kwargs.get("negative_slope"):
             gate = gate * (1 - leak) + leak
         in_place = func in _IN_PLACE or kwargs.get("inplace")
-        result = func(value.clone() if in_place else value, *args[1:], **kwargs).addcmul(tracked - value, gate)
+        result = _Gated.apply(tracked, gate, lambda: func(value.clone() if in_place else value, *args[1:], **kwargs))
         return tracked.copy_(result) if in_place else result
+
+
+class _Gated(torch.autograd.Function):
+    """A given value, with `gate` as its derivative."""
+
+    @staticmethod
+    def forward(context: Any, tracked: Tensor, gate: Tensor, value: Callable[[], Tensor]) -> Tensor:
+        context.save_for_backward(gate)
+        return value()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * context.saved_tensors[0], None, None

@@ -33,8 +33,7 @@ class Auto(Attack):
         if job.oracle.random:
             return outlast(job)
         job = replace(job, keep=Keep.FIRST)
-        lead = replace(job, oracle=job.oracle.draft())
-        found = lead.drive(job.begin(random=False), Climb(job.threat, 2), "ce").doubted(lead.oracle.tolerance)
+        found = job.draft(job.begin(random=False), Climb(job.threat, 3), "ce")
         terrain = race(job, ROUNDS[job.threat.norm], found)
         if job.threat.norm in Square.norms:
             blind = job.oracle.bill.blind()[job.batch.line] | job.oracle.survey.jagged

@@ -120,13 +120,13 @@ def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Los
         if not len(chosen := (entered & (place < round.places) & ~found.broken[pairs.image]).nonzero()[:, 0]):
             continue
         live = rows.take(pairs, chosen)
-        oracle = job.oracle.draft() if round.draft else job.oracle
-        part = replace(job, oracle=oracle, batch=live.batch.salted(number), start=None)
+        part = replace(job, batch=live.batch.salted(number), start=None)
         rule = round.rule(job.threat)
-        if round.restart and isinstance(rule, Climb) and not oracle.survey.softens:
+        if round.restart and isinstance(rule, Climb) and not job.oracle.survey.softens:
             rule = rule.by_noise()
-        result = part.drive(part.begin(random=True) if round.restart else live.point, rule, loss)
-        found.absorb(live.image, result.doubted(oracle.tolerance if round.draft else 0))
+        start = part.begin(random=True) if round.restart else live.point
+        result = (part.draft if round.draft else part.drive)(start, rule, loss)
+        found.absorb(live.image, result)
         better = (result.merit > live.merit) | (number == 0)  # The plane's promise gives way to a measurement.
         rows.put((pairs.point, pairs.merit), chosen[better], rows.take((result.point, result.merit), better))
         pairs.terrain.reach[chosen] = live.terrain.reach.maximum(result.merit + live.gap)

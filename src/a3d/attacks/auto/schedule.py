@@ -19,14 +19,15 @@ def _dense(widening: float) -> tuple[Round, ...]:
     return (
         Round((0.15, 2.2), _climb(2, size=1), draft=True),
         Round((0.05, 0.9), _climb(8, softness=0.1), places=4, draft=True),
-        Round((0.0, 1.5), _climb(12, softness=0.6, widening=widening), roughness=0.35, restart=True, draft=True),
-        Round((0.03, 0.25), _climb(24, softness=0.05), places=3),
+        Round((0.0, 1.5), _climb(12, softness=0.6, widening=widening), roughness=0.4, restart=True, draft=True),
+        Round((0.03, 0.25), _climb(20, softness=0.05), places=3),
         Round((0.1, 0.25), _climb(30, softness=1.0, widening=widening), places=3, roughness=ROUGH, restart=True),
-        Round((0.01, 0.1), _climb(60, softness=0.3, momentum=0.5), places=2, restart=True),
+        Round((0.01, 0.08), _climb(24, softness=0.3), places=2, restart=True),
+        Round((0.01, 0.1), _climb(60, softness=0.3, momentum=0.5), places=2, roughness=0.35, restart=True),
         Round((0.05, 0.15), _climb(50, noise=1.0, momentum=0.7), places=2, roughness=ROUGH, restart=True),
         Round((0.05, 0.1), _climb(100, softness=0.6), places=2, roughness=ROUGH, restart=True),
         *[Round((0.02, 0.03), _climb(100, softness=0.3, noise=0.3), places=2, roughness=ROUGH, restart=True)] * 3,
-        Round((0.005, 0.05), _climb(40, size=0.5), places=2),
+        Round((0.005, 0.02), _climb(40, size=0.5), places=2),
         Round((0.01, 0.01), _climb(200, size=0.5, softness=0.1), places=2, roughness=ROUGH),
     )
 
