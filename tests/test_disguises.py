@@ -1,6 +1,7 @@
 """Models that hide their gradients must not look more robust for it."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from PIL import Image
 from torch import nn
 
 import a3d
+from a3d.attacks.access.mend import mended
+from a3d.attacks.access.soften import softened
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +94,15 @@ def test_a_blank_gradient_is_replaced_by_the_true_one(name, attack):
     model, data = convnet(n=300)
     plain, disguised = (a3d.evaluate(f, data, eps=0.004, attack=attack) for f in (model, Wrapped(model, KEEPING[name])))
     assert 50 < plain.robust.sum() < 250 and torch.equal(disguised.robust, plain.robust)
+
+
+def test_a_joined_cut_leaves_the_rounded_gradient_as_it_is():
+    model, (images, _) = convnet()
+    views = model, partial(mended, lambda x: model(x.detach()))
+    plain, joined = (
+        torch.autograd.grad(softened(view, 0.3, images.requires_grad_()).sum(), images)[0] for view in views
+    )
+    assert torch.allclose(plain, joined, atol=1e-5)
 
 
 def two_classes(model, images):

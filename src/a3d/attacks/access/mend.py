@@ -14,6 +14,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from a3d.attacks.access.soften import Gated
+
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}
 _EXITS = {"numpy", "__array__"}
 _HARMLESS = {"__get__", "__len__", "size", "dim", "numel", "detach"}
@@ -48,11 +50,10 @@ class Mender(TorchFunctionMode):
         if name in _EXITS:
             return func(args[0].detach(), *args[1:], **kwargs)
         in_place = name in _MUTATORS or kwargs.get("inplace") or (name.endswith("_") and not name.endswith("__"))
-        switched_off = not torch.is_grad_enabled()
+        self.joins += name == "_set_grad_enabled" and not args[0]  # What no_grad calls; it is undone below.
         with torch.inference_mode(False), torch.enable_grad():
             args = [argument if in_place and not at else self._join(argument) for at, argument in enumerate(args)]
             inputs = [tensor for argument in args for tensor in _tensors(argument) if tensor in self._tracked]
-            self.joins += bool(inputs) and switched_off
             if inputs and (name.rstrip("_") in _STEPS or kwargs.get("rounding_mode")):
                 return self._step(func, args, kwargs, in_place=bool(in_place))
             result = func(*args, **kwargs)
@@ -80,7 +81,7 @@ class Mender(TorchFunctionMode):
             return tensor
         if self._bypass and tensor.shape == self._images.shape and tensor is not self._images:
             anchors = [self._images]
-        elif tensor not in self._tracked or isinstance(tensor.grad_fn, BackwardCFunction):
+        elif tensor not in self._tracked or _has_custom_backward(tensor):
             anchors = [anchor for anchor in self._latest.get(tensor.shape, ()) if anchor is not tensor]
         else:
             return tensor
@@ -89,6 +90,11 @@ class Mender(TorchFunctionMode):
         self.joins += 1
         line = (anchors[0] - anchors[0].detach()).to(tensor.device)
         return self._track(tensor.detach() + (line * slope).to(tensor.dtype))
+
+
+def _has_custom_backward(tensor: Tensor) -> bool:
+    """Such a backward pass may say anything, unless it is our own."""
+    return isinstance(tensor.grad_fn, BackwardCFunction) and tensor.grad_fn.name() != f"{Gated.__name__}Backward"
 
 
 def _slope(before: Tensor, after: Tensor) -> Tensor | None:

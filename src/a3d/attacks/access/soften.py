@@ -43,11 +43,11 @@ class _Softener(TorchFunctionMode):
         if leak := kwargs.get("negative_slope"):
             gate = gate * (1 - leak) + leak
         in_place = func in _IN_PLACE or kwargs.get("inplace")
-        result = _Gated.apply(tracked, gate, lambda: func(value.clone() if in_place else value, *args[1:], **kwargs))
+        result = Gated.apply(tracked, gate, lambda: func(value.clone() if in_place else value, *args[1:], **kwargs))
         return tracked.copy_(result) if in_place else result
 
 
-class _Gated(torch.autograd.Function):
+class Gated(torch.autograd.Function):
     """A given value, with `gate` as its derivative."""
 
     @staticmethod
