@@ -140,7 +140,7 @@ def borrow(model: Model, image: Tensor, device: torch.device, batch_size: int | 
                 "return torch.cat([0 * z, z], dim=1)."
             )
         activations = max(meter.values or 64 * image.numel(), image.numel())
-        batcher = Batcher(batch_size or devices.batch_size(device, activations))
+        batcher = Batcher(batch_size or devices.batch_size(device, activations), automatic=not batch_size)
         yield Classifier(
             model, tuple(met), device, dtype, scores.shape[1], activations, meter.operations.hexdigest(), batcher
         )

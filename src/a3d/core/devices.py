@@ -62,6 +62,11 @@ class Batcher:
     """Runs a function over rows in even batches, and halves them for good when memory runs out."""
 
     size: int
+    automatic: bool = False
+    """Whether the size is ours to choose."""
+
+    def for_half_precision(self) -> "Batcher":
+        return Batcher(2 * self.size) if self.automatic and self.size > 1 else self
 
     def map(self, function: Callable[[slice], Rows], count: int) -> Rows:
         parts, done = [], 0

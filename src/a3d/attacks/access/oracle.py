@@ -94,8 +94,8 @@ class Oracle:
     """What was seen of the model, and what is done about it."""
     rescues: tuple[View, ...] = ()
     """Asked in turn for the rows whose gradient is blank."""
-    cheap: tuple[View, float] | None = None
-    """A faster view in low precision, and its tolerance."""
+    cheap: tuple[View, float, Batcher] | None = None
+    """A faster view in low precision, with its own tolerance and batches."""
     tape: Tape = field(default_factory=Tape)
 
     def noting(self, finding: str) -> "Oracle":
@@ -103,7 +103,7 @@ class Oracle:
 
     def draft(self) -> "Oracle":
         """The fastest view, for work that a little rounding cannot spoil."""
-        return replace(self, view=self.cheap[0], tolerance=self.cheap[1]) if self.cheap else self
+        return replace(self, view=self.cheap[0], tolerance=self.cheap[1], batcher=self.cheap[2]) if self.cheap else self
 
     def soft(self, width: float) -> "Oracle":
         """The same values, with the gradients of ReLUs whose corners are rounded."""

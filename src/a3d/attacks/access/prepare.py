@@ -83,5 +83,10 @@ def _accelerated(
         if precise := checked(partial(rewrite.cast, model, torch.float32, layout), 0.02):
             wanted = heavy and low_precision and devices.has_fast_bfloat16(classifier.device)
             cheap = checked(partial(rewrite.cast, model, torch.bfloat16, layout), 0.2) if wanted else None
-            return replace(oracle, view=precise[0], tolerance=precise[1], cheap=cheap)
+            return replace(
+                oracle,
+                view=precise[0],
+                tolerance=precise[1],
+                cheap=cheap and (*cheap, classifier.batcher.for_half_precision()),
+            )
     return oracle

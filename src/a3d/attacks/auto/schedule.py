@@ -17,12 +17,12 @@ def _climb(steps: int, **options: Any) -> partial[Climb]:
 def _dense(widening: float) -> tuple[Round, ...]:
     """For Linf and L2. Only under L2 does a wider ball lead to better points."""
     return (
-        Round((0.15, 2.2), _climb(2, size=1), draft=True),
-        Round((0.05, 0.9), _climb(8, softness=0.1), places=4, draft=True),
-        Round((0.0, 1.5), _climb(12, softness=0.6, widening=widening), roughness=0.4, restart=True, draft=True),
+        Round((0.1, 1.7), _climb(2, size=1), draft=True),
+        Round((0.04, 0.65), _climb(8), places=3, draft=True),
+        Round((-0.35, 1.8), _climb(12, softness=0.6, widening=widening), roughness=0.4, restart=True, draft=True),
         Round((0.03, 0.25), _climb(20, softness=0.05), places=3),
         Round((0.1, 0.25), _climb(30, softness=1.0, widening=widening), places=3, roughness=ROUGH, restart=True),
-        Round((0.01, 0.08), _climb(24, softness=0.3), places=2, restart=True),
+        Round((0.01, 0.05), _climb(24, softness=0.3), places=2, restart=True),
         Round((0.01, 0.1), _climb(60, softness=0.3, momentum=0.5), places=2, roughness=0.35, restart=True),
         Round((0.05, 0.15), _climb(50, noise=1.0, momentum=0.7), places=2, roughness=ROUGH, restart=True),
         Round((0.05, 0.1), _climb(100, softness=0.6), places=2, roughness=ROUGH, restart=True),
