@@ -36,12 +36,12 @@ def theirs(seed):
     return peer.run_standard_evaluation(bench.images, bench.labels, batch_size=arguments.batch_size)[0]
 
 
-ours = {attack: (bench.ours(attack), bench.results[-bench.runs :]) for attack in arguments.attacks}
+ours = {attack: bench.ours(attack) for attack in arguments.attacks}
 counted = Counted()
 peer = bench.time(theirs, runs=1)
 print(f"  pyautoattack {arguments.version}: {peer}, {counted.passes:,} passes")
-for attack, (timing, results) in ours.items():
-    passes = max(int((result.forwards + result.backwards).sum()) for result in results)
+for attack, timing in ours.items():
+    passes = bench.passes[attack]
     ratios = [peer.median / seconds for seconds in (timing.median, max(timing.seconds), min(timing.seconds))]
     print(f"  a3d {attack}: {timing}, at most {passes:,} passes")
     print("    {:.1f}x faster ({:.1f} to {:.1f}), {:.1f}x fewer passes".format(*ratios, counted.passes / passes))

@@ -24,7 +24,7 @@ def parser(description):
     flags.add_argument("--norm", default="linf")
     flags.add_argument("--n", type=int)
     flags.add_argument("--device")
-    flags.add_argument("--runs", type=int, default=3, help="Runs of each attack, with seeds 0, 1, ...")
+    flags.add_argument("--runs", type=int, default=3, help="Runs of each attack, with seeds 0, 1, ..., for up to 30 s.")
     return flags
 
 
@@ -51,7 +51,7 @@ class Bench:
         self.images, self.labels = images.floats(self.device), images.labels.to(self.device)
         self.model(self.images[:2].clone().requires_grad_()).sum().backward()  # Neither side pays for torch's start.
         self.model.zero_grad()
-        self.evaluate, self.results = a3d.evaluate, []
+        self.evaluate, self.passes = a3d.evaluate, {}
         cuda = self.device.type == "cuda"
         hardware = torch.cuda.get_device_name() if cuda else f"{torch.get_num_threads()} {platform.machine()} threads"
         case = f"{arguments.model}, {arguments.norm} {arguments.eps}, {len(images)} images"
@@ -62,8 +62,9 @@ class Bench:
 
         def run(seed):
             options = {"eps": self.options.eps, "norm": self.options.norm, "attack": attack, "seed": seed}
-            self.results.append(self.evaluate(self.model, (self.images, self.labels), **options))
-            return self.results[-1].examples
+            result = self.evaluate(self.model, (self.images, self.labels), **options)
+            self.passes[attack] = max(self.passes.get(attack, 0), int((result.forwards + result.backwards).sum()))
+            return result.examples
 
         return self.time(run)
 
@@ -75,6 +76,8 @@ class Bench:
             examples = attack(seed).detach().cpu()
             timing.seconds.append(time.perf_counter() - started)
             timing.robust.append(self.robust(examples.to(self.device)))
+            if sum(timing.seconds) > 30:
+                break
         return timing
 
     def robust(self, examples):
