@@ -114,6 +114,7 @@ def _screened(job: Job, standing: Tensor, heat: Tensor, loss: Loss) -> _Pairs:
 
 def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Loss, found: Found) -> Tensor:
     """Race `width` pairs per image. Returns the most score that each image's pairs gained."""
+    promised = torch.ones_like(pairs.merit, dtype=torch.bool)
     for number, round in enumerate(rounds):
         place = pairs.merit.view(-1, width).argsort(dim=1, descending=True, stable=True).argsort(1).flatten()
         entered = (pairs.merit + pairs.terrain.hope(*round.slack) >= 0) & (pairs.terrain.roughness >= round.roughness)
@@ -127,7 +128,8 @@ def _run(job: Job, pairs: _Pairs, width: int, rounds: Sequence[Round], loss: Los
         start = part.begin(random=True) if round.restart else live.point
         result = (part.draft if round.draft else part.drive)(start, rule, loss)
         found.absorb(live.image, result)
-        better = (result.merit > live.merit) | (number == 0)  # The plane's promise gives way to a measurement.
+        better = (result.merit > live.merit) | promised[chosen]  # The plane's promise gives way to a measurement.
+        promised[chosen] = False
         rows.put((pairs.point, pairs.merit), chosen[better], rows.take((result.point, result.merit), better))
         pairs.terrain.reach[chosen] = live.terrain.reach.maximum(result.merit + live.gap)
     return (pairs.merit + pairs.gap).nan_to_num(0).view(-1, width).amax(1)

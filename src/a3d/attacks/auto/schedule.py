@@ -17,7 +17,7 @@ def _climb(steps: int, **options: Any) -> partial[Climb]:
 def _dense(widening: float) -> tuple[Round, ...]:
     """For Linf and L2. Only under L2 does a wider ball lead to better points."""
     return (
-        Round((0.1, 1.7), _climb(2, size=1), draft=True),
+        Round((0.1, 1.7), _climb(2, size=1), places=4, draft=True),
         Round((0.04, 0.65), _climb(8), places=3, draft=True),
         Round((-0.35, 1.8), _climb(12, softness=0.6, widening=widening), roughness=0.4, restart=True, draft=True),
         Round((0.03, 0.25), _climb(20, softness=0.05), places=3),
