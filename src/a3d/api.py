@@ -19,27 +19,14 @@ from a3d.evaluation import evaluate as evaluation
 from a3d.evaluation.result import Evaluation
 from a3d.models import sources as model_sources
 from a3d.models.blueprint import resolve_architecture
-from a3d.models.genotype import Genotype
+from a3d.models.genotype import Genotype as Genotype
 from a3d.nas import darts
 from a3d.nas.darts import ArchitectureSearch
 from a3d.report.page import write_report
-from a3d.report.progress import show_progress
+from a3d.report.progress import show_progress as show_progress
 from a3d.runtime.folder import read_result
 from a3d.training import train as training
 from a3d.training.train import Training
-
-__all__ = [
-    "ArchitectureSearch",
-    "AttackSearch",
-    "Evaluation",
-    "Genotype",
-    "evaluate",
-    "load",
-    "search_architecture",
-    "search_attack",
-    "show_progress",
-    "train",
-]
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 

@@ -137,8 +137,9 @@ def resolve(source: Any) -> Attack:
     return CATALOGUE[name](**settings)
 
 
-def cascade(job: Job, stages: Iterable[Stage], found: Found | None = None) -> Found:
+def cascade(job: Job, stages: Iterable[Stage]) -> Found:
     """Run each stage, with draws of its own, on the rows that the earlier ones left standing; keep the best."""
+    found: Found | None = None
     for number, stage in enumerate(stages):
         if found is None:
             found = stage(job.salted(number))
