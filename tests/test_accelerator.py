@@ -5,9 +5,8 @@ import torch
 from helpers import exactly_robust, linear
 
 import a3d
-from a3d.attacks.access import prepare
-from a3d.attacks.attack import CATALOGUE
-from a3d.core import seeding
+from a3d.attacks.attack import CATALOGUE, PRESETS, resolve
+from a3d.core import devices, seeding
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True)
 pytestmark = pytest.mark.skipif(DEVICE is None, reason="there is no accelerator")
@@ -26,11 +25,15 @@ def test_exact_on_a_linear_model(norm, eps):
     assert next(model.parameters()).device.type == "cpu"
 
 
-@pytest.mark.parametrize("attack", [name for name in CATALOGUE if name not in ("sequence", "autoattack")])
+@pytest.mark.parametrize("attack", sorted({*CATALOGUE, *PRESETS} - {"sequence", "autoattack"}))
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 1.0)])
 def test_every_attack_agrees_with_the_cpu(attack, norm, eps, model, data, monkeypatch):
-    monkeypatch.setattr(prepare, "HEAVY", 0)
-    attack = {"auto": "auto", "fgsm": "fgsm", "square": "square:budget=100"}.get(attack, f"{attack}:steps=10")
+    monkeypatch.setattr(devices, "HEAVY", 0)
+    attack = resolve(attack)
+    if norm not in attack.norms:
+        pytest.skip(f"{attack} does not work under {norm}")
+    attack = resolve(f"{attack}:steps=10") if getattr(attack, "steps", 0) > 10 else attack
+    attack = attack if attack.white_box else attack.within(100)
     expected = a3d.evaluate(model, data, eps=eps, norm=norm, attack=attack)
     state = torch.get_device_module(DEVICE).get_rng_state()
     result = a3d.evaluate(

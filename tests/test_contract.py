@@ -18,13 +18,15 @@ QUICK = {
     "cw": "cw:steps=20,searches=2",
     "ddn": "ddn:steps=50",
     "fgsm": "fgsm",
-    "square": "square:budget=150",
+    "tiled-noise": "tiled-noise",
     "sequence": {
         "name": "sequence",
         "cells": [{"attack": "fgsm", "magnitude": 0.5}, {"attack": "apgd:steps=5", "restart": False}],
     },
 }
-ATTACKS = {name: resolve(QUICK.get(name, f"{name}:steps=15,restarts=2")) for name in CATALOGUE}
+QUICK |= {name: f"{name}:budget=150" for name in ("square", "auto-query", "bandits", "parsimonious", "rays", "dfo")}
+QUICK |= {name: f"{name}:budget=150,tiles=4" for name in ("dfo-c-cauchy", "dfo-d-diagonal-cma")}
+ATTACKS = {name: resolve(QUICK.get(name, f"{name}:steps=15,restarts=2")) for name in CATALOGUE | QUICK}
 CASES = [
     (name, norm) for name, attack in ATTACKS.items() for norm in attack.norms if (name, norm) != ("sequence", "l1")
 ]

@@ -13,9 +13,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import a3d
-from a3d.attacks.access import prepare, rewrite
+from a3d.attacks.access import rewrite
 from a3d.attacks.attack import Attack
 from a3d.attacks.goal import Found
+from a3d.core import devices
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,7 @@ def test_a_model_that_refuses_a_speed_up_goes_without(obstacle, monkeypatch):
             features = self.network[:3](images.float() if obstacle == "float32" else images)
             return self.network[4](features.view(len(features), -1) if obstacle == "view" else features.flatten(1))
 
-    monkeypatch.setattr(prepare, "HEAVY", 0)
+    monkeypatch.setattr(devices, "HEAVY", 0)
     assert torch.equal(a3d.evaluate(Fussy(), data, eps=0.01).robust, expected)
 
 

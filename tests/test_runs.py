@@ -1,6 +1,7 @@
 """Run folders: they resume to the same result, open again, and never take another run's work."""
 
 import json
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from filelock import FileLock
 import a3d
 from a3d.attacks.access.tape import Recorder
 from a3d.core import devices, events
+from a3d.report.page import write_report
 
 TINY = {"eps": 0.1, "n": 48, "epochs": 3, "channels": 2, "layers": 1, "batch_size": 12, "device": "cpu"}
 VERBS = {
     "evaluate": lambda **out: a3d.evaluate("sample", "sample", eps=0.1, n=40, device="cpu", **out),
     "evaluate-pgd": lambda **out: a3d.evaluate(
         "sample", "sample", eps=0.1, n=40, attack="mt:steps=4", device="cpu", **out
+    ),
+    "evaluate-query": lambda **out: a3d.evaluate(
+        "sample", "sample", eps=0.2, n=20, attack="dfo-c-cma:tiles=4", budget=40, device="cpu", **out
     ),
     "search-attack": lambda **out: a3d.search_attack(
         "sample", "sample", eps=0.1, n=20, trials=9, steps=4, device="cpu", **out
@@ -114,6 +119,16 @@ def test_two_processes_cannot_share_a_folder():
     Path("run").mkdir()
     with FileLock("run/.lock"), pytest.raises(a3d.InputError, match="Another process"):
         VERBS["evaluate"](out="run")
+
+
+@pytest.mark.parametrize("name", ["square", "square-unfinished"])
+def test_a_folder_of_format_1_opens_and_resumes(name):
+    shutil.copytree(Path(__file__).parent / "stored" / "1" / name, "run")
+    if name == "square":
+        assert a3d.load("run").query_statistics.charged_mean == pytest.approx(121 / 3)
+        assert "robust accuracy" in write_report(Path("run")).read_text()
+    result = a3d.evaluate("sample", "sample", eps=0.2, n=3, attack="square:budget=60", device="cpu", out="run")
+    assert result.queries.tolist() == [1, 60, 60] and result.robust.tolist() == [False, True, True]
 
 
 def test_a_later_format_is_refused():

@@ -7,7 +7,17 @@ from a3d.core.errors import InputError
 
 if TYPE_CHECKING:
     from a3d import attacks
-    from a3d.api import Evaluation, Genotype, evaluate, load, search_architecture, search_attack, show_progress, train
+    from a3d.api import (
+        Evaluation,
+        Genotype,
+        evaluate,
+        load,
+        search_architecture,
+        search_attack,
+        show_progress,
+        sweep_tiles,
+        train,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +30,7 @@ __all__ = [
     "search_architecture",
     "search_attack",
     "show_progress",
+    "sweep_tiles",
     "train",
 ]
 

@@ -12,11 +12,21 @@ from torch import nn
 from a3d.attack_search import search as attack_search
 from a3d.attack_search.search import AttackSearch
 from a3d.core import devices, seeding
-from a3d.core.classifier import Model, home
-from a3d.core.options import EvaluateOptions, Options, SearchArchitectureOptions, SearchAttackOptions, TrainOptions
+from a3d.core.borrow import home
+from a3d.core.classifier import Model
+from a3d.core.options import (
+    EvaluateOptions,
+    Options,
+    SearchArchitectureOptions,
+    SearchAttackOptions,
+    SweepTilesOptions,
+    TrainOptions,
+)
 from a3d.data import sources as data_sources
 from a3d.evaluation import evaluate as evaluation
+from a3d.evaluation import sweep
 from a3d.evaluation.result import Evaluation
+from a3d.evaluation.sweep import TileSweep
 from a3d.models import sources as model_sources
 from a3d.models.blueprint import resolve_architecture
 from a3d.models.genotype import Genotype as Genotype
@@ -52,7 +62,16 @@ def evaluate(model: Any, data: Any, **options: Any) -> Evaluation:
     """Measure the robust accuracy of `model` on `data`."""
     with _running(spec := EvaluateOptions(**options)):
         model, device = _placed(model, spec)
-        return evaluation.evaluate(model, data_sources.load(data, "test"), spec, device)
+        surrogates = [model_sources.load(source) for source in spec.surrogates]
+        return evaluation.evaluate(model, data_sources.load(data, "test"), spec, device, surrogates)
+
+
+@_taking(SweepTilesOptions)
+def sweep_tiles(model: Any, data: Any, **options: Any) -> TileSweep:
+    """Measure how often one draw of tiled noise fools `model`, by tile count and radius."""
+    with _running(spec := SweepTilesOptions(**options)):
+        model, device = _placed(model, spec)
+        return sweep.sweep_tiles(model, data_sources.load(data, "test"), spec, device)
 
 
 @_taking(SearchAttackOptions)
@@ -82,6 +101,7 @@ def load(folder: str | Path) -> Any:
     """The result of a finished run, as its verb returned it."""
     kinds: dict[str, Any] = {
         "evaluate": Evaluation,
+        "sweep-tiles": TileSweep,
         "search-attack": AttackSearch,
         "search-architecture": ArchitectureSearch,
         "train": Training,

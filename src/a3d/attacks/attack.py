@@ -67,6 +67,8 @@ Stage = Callable[[Job], Found]
 ALL_NORMS = ("linf", "l2", "l1")
 CATALOGUE: dict[str, type["Attack"]] = {}
 """Every subclass of `Attack` that has a name."""
+PRESETS: dict[str, dict[str, Any]] = {}
+"""Further names, each for one of those attacks with some settings."""
 
 
 class Attack(Spec):
@@ -76,6 +78,8 @@ class Attack(Spec):
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     white_box: ClassVar[bool] = True
     """False if it may see nothing but the model's output."""
+    needs_scores: ClassVar[bool] = True
+    """False if it works on a model that gives only labels."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -87,9 +91,11 @@ class Attack(Spec):
         return {"name": self.name, **fields(self)}
 
     def __str__(self) -> str:
-        fields = type(self).model_fields
-        changed = ",".join(f"{name}={value}" for name, value in self if value != fields[name].default)
-        return f"{self.name}:{changed}" if changed else self.name
+        settings = {"name": self.name, **dict(self)}
+        name = next((name for name, preset in PRESETS.items() if preset.items() <= settings.items()), self.name)
+        usual = {key: field.default for key, field in type(self).model_fields.items()} | PRESETS.get(name, {})
+        changed = ",".join(f"{key}={value}" for key, value in self if value != usual[key])
+        return f"{name}:{changed}" if changed else name
 
     def save(self, path: str | Path) -> None:
         """Write the JSON file that `evaluate` and `search_architecture` take."""
@@ -104,7 +110,7 @@ class Attack(Spec):
 
     def within(self, budget: int) -> "Attack":
         """The same attack with at most `budget` queries per image."""
-        raise InputError(f"budget caps a query attack, and {self.name} is not one. Leave it out, or use square.")
+        raise InputError(f"budget caps a query attack, and {self.name} is not one. Leave it out, or use auto-query.")
 
     def evaluations(self, classes: int) -> int:
         """About how many forward passes an image that resists costs. It only paces the progress bar."""
@@ -116,7 +122,8 @@ class Attack(Spec):
 
     def check(self, threat: Threat) -> None:
         if threat.norm not in self.norms:
-            raise InputError(f"{self.name} works under {' and '.join(self.norms)}, not {threat.norm}. Use auto.")
+            fallback = "auto" if self.white_box or threat.norm == "l1" else "auto-query"
+            raise InputError(f"{self.name} works under {' and '.join(self.norms)}, not {threat.norm}. Use {fallback}.")
 
 
 def resolve(source: Any) -> Attack:
@@ -132,8 +139,10 @@ def resolve(source: Any) -> Attack:
     if not isinstance(source, Mapping):
         raise InputError(f"{source!r:.80} is not an attack. Give a name, a spec from a3d.attacks, or a JSON file.")
     settings = dict(source)
-    if (name := str(fold_case(settings.pop("name", "")))) not in CATALOGUE:
-        raise unknown("attack", name, CATALOGUE)
+    name = str(fold_case(settings.pop("name", "")))
+    settings = PRESETS.get(name, {"name": name}) | settings
+    if (name := settings.pop("name")) not in CATALOGUE:
+        raise unknown("attack", name, [*CATALOGUE, *PRESETS])
     return CATALOGUE[name](**settings)
 
 

@@ -36,6 +36,10 @@ class Rule:
     def init(self, batch: Batch, start: Tensor) -> Any:
         return ()
 
+    def begin(self, batch: Batch, start: Tensor) -> tuple[Tensor, Any]:
+        """The first point and state."""
+        return start, self.init(batch, start)
+
     def step(self, number: int, batch: Batch, state: Any, seen: Seen) -> tuple[Tensor, Any]:
         """The next point and state, given the evaluation of the last point."""
         raise NotImplementedError
@@ -66,13 +70,16 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
         return found
     if oracle.random and keep is Keep.FIRST:
         keep = Keep.STRONGEST  # A lucky draw is no reason to stop.
-    live = _Live(torch.arange(len(start), device=start.device), batch, start, rule.init(batch, start))
+    live = _Live(torch.arange(len(start), device=start.device), batch, *rule.begin(batch, start))
     first, (found, live) = oracle.tape.enter(batch.key, (found, live))
     for number in range(first, rule.steps + 1):
         if not len(live.position):
             break
-        shown = rule.threat.snap(live.point, live.batch.origin, bounded=rule.bounded(number))
+        shown = live.point if rule.gradients else live.point.nan_to_num().clamp_(0, 1)  # A query is a valid image.
+        shown = rule.threat.snap(shown, live.batch.origin, bounded=rule.bounded(number))
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
+        if oracle.sealed and rule.bounded(number):
+            oracle.bill.blanks.index_add_(0, live.batch.line, (seen.loss == found.merit[live.position]).long())
         broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
         if not rule.gradients:
             charge(oracle.bill.queries, live.batch.line, oracle.draws)

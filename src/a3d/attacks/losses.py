@@ -13,7 +13,7 @@ from a3d.attacks.goal import Batch, others, pick
 from a3d.core.spec import Name
 
 Loss = Callable[[Tensor, Batch], Tensor]
-LossName = Annotated[Literal["ce", "hinge", "l1", "dlr", "hinge-p", "l1-p", "dlr-p", "probability-margin"], Name]
+LossName = Annotated[Literal["ce", "hinge", "l1", "dlr", "hinge-p", "l1-p", "dlr-p", "probability-margin", "cw"], Name]
 
 
 def cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
@@ -48,6 +48,13 @@ def dlr(scores: Tensor, batch: Batch) -> Tensor:
     return hinge(scores, batch) / (top[:, 0] - top[:, 2:].mean(1) + 1e-12)
 
 
+def probability_gap(logits: Tensor, batch: Batch) -> Tensor:
+    """log(1 + `hinge` of the probabilities). It ranks points alike, and does not saturate on a confident model."""
+    other = others(logits, batch.label).argmax(1) if batch.rival is None else batch.rival
+    up, down = (batch.label, other) if batch.targeted else (other, batch.label)
+    return others(logits, down).logsumexp(1).logaddexp(pick(logits, up)) - logits.logsumexp(1)
+
+
 def on_probabilities(loss: Loss) -> Loss:
     return lambda logits, batch: loss(logits.softmax(1), batch)
 
@@ -61,4 +68,5 @@ LOSSES: dict[str, Loss] = {
     "l1-p": on_probabilities(l1),
     "dlr-p": on_probabilities(dlr),
     "probability-margin": on_probabilities(hinge),
+    "cw": probability_gap,
 }

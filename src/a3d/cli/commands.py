@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from a3d import api
-from a3d.attacks.attack import CATALOGUE
+from a3d.attacks.attack import CATALOGUE, PRESETS
 from a3d.attacks.losses import LOSSES
 from a3d.data.sources import NAMES
+from a3d.evaluation.queries import QueryStatistics
 from a3d.models.blueprint import ARCHITECTURES
 from a3d.report.page import percent, span, write_report
 from a3d.report.progress import show_progress
@@ -35,9 +36,13 @@ def summary(result: Any) -> list[str]:
                 f"Robust accuracy: {percent(result.robust_accuracy)} (95 % interval {span(result.interval)})",
                 f"Clean accuracy:  {percent(result.clean_accuracy)}",
                 f"{result.n} images, {result.threat}, attack {result.attack}, {result.seconds:.1f} s",
+                *_queries(result.query_statistics),
                 *result.findings,
                 *(f"Inconclusive: {reason}" for reason in result.reasons),
             ]
+        case api.TileSweep():
+            rows = [f"{shot.eps:8.4g} {shot.tiles:6} {percent(shot.success_rate):>8}" for shot in result.shots]
+            return [f"Of {result.attacked} images that were classified right:", "     eps  Tiles   Fooled", *rows]
         case api.AttackSearch():
             rows = [f"{percent(t.robust_accuracy):>8} {t.passes:8.1f}  {t.attack}" for t in result.front]
             return [f"The Pareto front on {result.front[0].n} unseen images:", "  Robust   Passes  Attack", *rows]
@@ -47,13 +52,29 @@ def summary(result: Any) -> list[str]:
     return [f"Trained {result.parameters:,} parameters to a loss of {result.history[-1]['losses']['training']:.3f}"]
 
 
+def _queries(spent: QueryStatistics | None) -> list[str]:
+    if spent is None or spent.success_rate is None:
+        return []
+    successes = f", in a median of {spent.median:,.0f} and a mean of {spent.mean:,.1f}" if spent.success_rate else ""
+    return [
+        f"Broke {percent(spent.success_rate)} of {spent.attacked} images within {spent.budget:,} queries{successes}",
+        f"Charged mean: {spent.charged_mean:,.1f} queries. Outside the budget the model saw {spent.outside:,} images",
+    ]
+
+
 def report(runs: list[Path]) -> None:
     for folder in runs:
         print(write_report(folder))
 
 
+def _spelled(name: str, **settings: Any) -> str:
+    return f"{name}:{','.join(f'{key}={value}' for key, value in settings.items())}"
+
+
 def names(kind: str | None) -> None:
-    attacks = [f"{name:11} {(attack.__doc__ or '').splitlines()[0]}" for name, attack in CATALOGUE.items()]
+    about = {name: (attack.__doc__ or "").splitlines()[0] for name, attack in CATALOGUE.items()}
+    about |= {name: "Short for " + _spelled(**preset) for name, preset in PRESETS.items()}
+    attacks = [f"{name:19} {text}" for name, text in about.items()]
     lists = {"attacks": sorted(attacks), "losses": LOSSES, "architectures": ARCHITECTURES, "data": NAMES}
     for title, lines in lists.items():
         if kind == title:

@@ -7,16 +7,24 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a3d import __version__
 from a3d.core.errors import InputError, blaming
-from a3d.core.options import EvaluateOptions, Options, SearchArchitectureOptions, SearchAttackOptions, TrainOptions
+from a3d.core.options import (
+    EvaluateOptions,
+    Options,
+    SearchArchitectureOptions,
+    SearchAttackOptions,
+    SweepTilesOptions,
+    TrainOptions,
+)
 from a3d.core.spec import fold_case
 
 SOURCES = {
-    "model": "file.py:function, package.module:function, timm:NAME, the run folder of `train`, or sample.",
+    "model": "file.py:function, package.module:function, timm:NAME, file.onnx, the run folder of `train`, or sample.",
     "architecture": "A genotype's JSON file, the run folder of a search, or a name from `a3d list architectures`.",
     "data": "A .npz file with images and labels, or a name from `a3d list data`.",
 }
 VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
     "evaluate": (EvaluateOptions, ("model", "data")),
+    "sweep-tiles": (SweepTilesOptions, ("model", "data")),
     "search-attack": (SearchAttackOptions, ("model", "data")),
     "search-architecture": (SearchArchitectureOptions, ("data",)),
     "train": (TrainOptions, ("architecture", "data")),

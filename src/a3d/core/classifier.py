@@ -1,32 +1,56 @@
-"""The user's model, borrowed for one job and given back as it was found."""
+"""The user's model as a function from images to scores, whatever form its replies take."""
 
-import copy
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from a3d.core import devices
 from a3d.core.devices import Batcher
-from a3d.core.errors import InputError, blaming
+from a3d.core.errors import InputError, ModelError, described
 
-Model = Callable[[Tensor], Any]
+Model = Callable[[Any], Any]
 
 
-def scores_of(output: Any) -> Tensor:
-    """A model's output as float32 scores, whether bare or in a tuple, a dict or an object."""
+def reply_of(output: Any) -> Tensor:
+    """A model's output as a tensor, whether bare or in a tuple, a dict or an object."""
     if isinstance(output, Mapping):
         output = output["logits"] if "logits" in output else next(iter(output.values()))
     output = getattr(output, "logits", output)
-    if isinstance(output, tuple | list) and isinstance(output[0], Tensor) and output[0].ndim:
+    if isinstance(output, tuple | list) and getattr(output[0], "ndim", 0) > 1:
         output = output[0]
-    return torch.as_tensor(output).float()
+    if isinstance(output, tuple | list) and isinstance(output[0], Tensor):
+        return torch.stack(list(output))
+    return torch.as_tensor(output if isinstance(output, Tensor) else np.array(output))
+
+
+def scores_of(output: Any) -> Tensor:
+    return reply_of(output).float()
+
+
+def votes(labels: Tensor, classes: int) -> Tensor:
+    """Labels as scores: one more than the label in its own column, and zero elsewhere.
+
+    The last column stands for all the classes that the data does not have.
+    """
+    labels = labels.reshape(-1, 1).long()
+    if labels.min() < 0:
+        raise InputError(f"The model gave the label {int(labels.min())}. Number its answers from 0, a refusal too.")
+    return labels.new_zeros(len(labels), classes).scatter_(1, labels.clamp(max=classes - 1), labels + 1).float()
+
+
+def finite(scores: Tensor) -> Tensor:
+    # Minus infinity is a fair log-probability, as long as some class has a score.
+    if not scores.amax(1).isfinite().all():
+        raise InputError(
+            "The model's output holds NaN or infinity, which is no prediction. "
+            "Check its weights, and that it takes pixels in [0, 1] and normalises them itself."
+        )
+    return scores
 
 
 def unmasked(scores: Tensor) -> Tensor:
@@ -54,11 +78,34 @@ class Classifier:
     operations: str
     """A hash of the pass's operations and their plain arguments."""
     batcher: Batcher
+    first: Tensor
+    """The scores of that pass."""
+    drew: bool
+    """Whether it drew from a global random generator."""
+    labels_only: bool
+    """Whether the model gives no scores, so that ours are `votes`."""
+    fastest: torch.memory_format
+    """The layout of images in which it should run fastest."""
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
         # The copy shields the images from models that work in place.
-        images = images.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
-        return scores_of(self.model(images)).to(self.device)
+        images = images.to(self.dtype, copy=True, memory_format=layout)
+        try:
+            reply = reply_of(self.model(images)).to(self.device)
+        except Exception as error:
+            if devices.out_of_memory(error):
+                raise
+            raise ModelError(f"The model failed on {len(images)} images ({described(error)}).") from error
+        scores = votes(reply, self.classes) if self.labels_only else reply.float()
+        if scores.shape != (len(images), self.classes):
+            raise ModelError(
+                f"The model gave an output of shape {tuple(reply.shape)} for {len(images)} images. "
+                "It must give one row of class scores, or one label, per image."
+            )
+        return scores
+
+    def decide(self, scores: Tensor) -> Tensor:
+        return scores.amax(1).long() - 1 if self.labels_only else scores.argmax(1)
 
     def scores(self, images: Tensor) -> Tensor:
         """The unmodified model's scores in full precision."""
@@ -67,19 +114,7 @@ class Classifier:
 
     def exact(self, images: Tensor) -> Tensor:
         """The same, and they are predictions, or this raises."""
-        scores = self.scores(images)
-        if scores.shape != (len(images), self.classes):
-            raise InputError(
-                f"The model gave scores of shape {tuple(scores.shape)} for {len(images)} images. "
-                "It must give one row of class scores per image."
-            )
-        # Minus infinity is a fair log-probability, as long as some class has a score.
-        if not scores.amax(1).isfinite().all():
-            raise InputError(
-                "The model's output holds NaN or infinity, which is no prediction. "
-                "Check its weights, and that it takes pixels in [0, 1] and normalises them itself."
-            )
-        return scores
+        return finite(self.scores(images))
 
     def weights(self) -> Iterator[Tensor]:
         for module in self.modules:
@@ -94,96 +129,3 @@ def digest(tensors: Iterable[Tensor]) -> str:
         state.update(str(tuple(tensor.shape)).encode())
         state.update(tensor.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.hexdigest()
-
-
-def home(model: Model) -> torch.device:
-    """Where a module's weights are. A bare function is taken to be on the CPU."""
-    tensors = [*model.parameters(), *model.buffers()] if isinstance(model, nn.Module) else []
-    return tensors[0].device if tensors else torch.device("cpu")
-
-
-@contextmanager
-def borrow(model: Model, image: Tensor, device: torch.device, batch_size: int | None = None) -> Iterator[Classifier]:
-    """Use `model` in eval mode. Afterwards its modes and buffers are as before, also after an error.
-
-    This costs one pass over `image`, a batch of one. A module on another device is copied, never moved.
-    """
-    if isinstance(model, nn.Module) and (home(model) != device or any(w.is_inference() for w in model.parameters())):
-        model = copy.deepcopy(model).to(device)
-    with ExitStack() as restore:
-        met: dict[nn.Module, None] = {}
-
-        def meet(root: nn.Module, *_: object) -> None:
-            if root not in met:
-                met.update(dict.fromkeys(root.modules()))
-                restore.enter_context(in_eval_mode(root))
-
-        if isinstance(model, nn.Module):
-            meet(model)
-        floats = [weight.dtype for module in met for weight in module.parameters(False) if weight.is_floating_point()]
-        dtype = floats[0] if floats else torch.float32
-        # The hook finds the modules that a plain function calls.
-        with (
-            nn.modules.module.register_module_forward_pre_hook(meet),
-            blaming(
-                f"The model failed on a batch of shape {tuple(image.shape)}",
-                "It must take NCHW float images of the data's size and give class scores.",
-            ),
-            torch.no_grad(),
-            _Meter() as meter,
-        ):
-            scores = scores_of(model(image.to(device, dtype, copy=True)))
-        if scores.ndim != 2 or len(scores) != 1 or scores.shape[1] < 2:
-            raise InputError(
-                f"The model gave an output of shape {tuple(scores.shape)} for one image. It must give one row per "
-                "image and one score per class. Do not squeeze it; for a single logit z, "
-                "return torch.cat([0 * z, z], dim=1)."
-            )
-        activations = max(meter.values or 64 * image.numel(), image.numel())
-        batcher = Batcher(batch_size or devices.batch_size(device, activations), automatic=not batch_size)
-        yield Classifier(
-            model, tuple(met), device, dtype, scores.shape[1], activations, meter.operations.hexdigest(), batcher
-        )
-
-
-@contextmanager
-def in_eval_mode(root: nn.Module) -> Iterator[None]:
-    """Switch to eval mode, then give every submodule its own mode back, and every buffer its values."""
-    modes = {module: module.training for module in root.modules()}
-    buffers = [
-        (module, name, buffer, buffer.clone())
-        for module in modes
-        for name, buffer in module.named_buffers("", False)
-        if buffer.layout == torch.strided
-    ]
-    if any(modes.values()):
-        with suppress(NotImplementedError):  # An exported program's mode is fixed.
-            root.eval()
-    try:
-        yield
-    finally:
-        if modes[root]:
-            with suppress(NotImplementedError):
-                root.train()
-        for module, training in modes.items():
-            module.training = training
-        for module, name, buffer, values in buffers:
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, values):
-                buffer.detach().copy_(values)
-
-
-class _Meter(TorchFunctionMode):
-    """Counts the values that a pass's convolutions and matrix products put out, and hashes what it does."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.values, self.operations = 0, hashlib.sha256()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        plain = [value for value in (*args, *(kwargs or {}).values()) if isinstance(value, int | float)]
-        self.operations.update(repr((getattr(func, "__name__", ""), plain)).encode())
-        if func in (F.conv2d, F.linear, torch.matmul, Tensor.matmul, torch.einsum, torch.ops.aten.conv2d.default):
-            self.values += result.numel()
-        return result

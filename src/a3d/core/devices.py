@@ -10,6 +10,9 @@ from a3d.core import rows
 from a3d.core.errors import blaming
 from a3d.core.rows import Rows
 
+HEAVY = 100_000
+"""Values per image from which a model gains by channels-last and by bfloat16."""
+
 
 def resolve(name: str | torch.device | None) -> torch.device:
     """The named device, or the best one here."""
@@ -40,6 +43,11 @@ def batch_size(device: torch.device, activations: int) -> int:
 def shard_size(device: torch.device, pixels: int, activations: int) -> int:
     """Images that are attacked together. An attack holds some tens of copies of them."""
     return max(1, min(32 * batch_size(device, activations), (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
+
+
+def search_memory(device: torch.device) -> int:
+    """The bytes that the optimisers of the images under attack may hold together."""
+    return torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else 2**31
 
 
 @contextmanager

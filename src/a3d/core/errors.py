@@ -1,4 +1,4 @@
-"""The one exception that a3d raises on purpose."""
+"""The exceptions that a3d raises on purpose."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,15 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and the fix."""
+
+
+class ModelError(InputError):
+    """The user's model raised an exception, which is this one's cause."""
+
+
+def described(error: BaseException) -> str:
+    detail = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {detail}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -25,5 +34,4 @@ def blaming(cause: str, fix: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        detail = str(error).strip().partition("\n")[0]
-        raise InputError(f"{cause} ({type(error).__name__}: {detail}). {fix}") from error
+        raise InputError(f"{cause} ({described(error)}). {fix}") from error

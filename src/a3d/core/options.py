@@ -1,14 +1,21 @@
 """The options of each verb. A field's docstring is its help text."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from a3d.core.spec import Count, Name, Norm, Radius, Spec
+from a3d.core.spec import Count, Name, Norm, Positive, Radius, Spec
 
-Names = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
-Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+def _several(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return () if value is None else [value] if callable(value) or not isinstance(value, Iterable) else value
+
+
+Several = BeforeValidator(_several)
 
 
 class Options(Spec):
@@ -37,7 +44,7 @@ class EvaluateOptions(Options):
 
     attack: Any = "auto"
     """A name from `a3d list attacks`, or a saved attack's JSON file."""
-    checks: Annotated[tuple[Annotated[Literal["adversarial"], Name], ...], Names, Field(min_length=1)] = (
+    checks: Annotated[tuple[Annotated[Literal["adversarial"], Name], ...], Several, Field(min_length=1)] = (
         "adversarial",
     )
     """The kinds of robustness to measure."""
@@ -45,8 +52,21 @@ class EvaluateOptions(Options):
     """One class per image, or a .npy file of them. Only reaching that class then breaks an image."""
     budget: Count | None = None
     """The most queries that a query attack may spend on one image."""
+    surrogates: Annotated[tuple[Any, ...], Several] = ()
+    """Differentiable models with the same classes, named like the model, whose gradients auto-query may use."""
     bits: Annotated[Literal[8] | None, BeforeValidator(lambda value: 8 if value == "8" else value)] = None
     """Allow only 8-bit examples, which survive saving as PNG."""
+    batch_size: Count | None = None
+    """Images per pass of the model. By default it is chosen from the model's size."""
+
+
+class SweepTilesOptions(Options):
+    """Plot how often one draw of tiled noise fools a classifier, by tile count and radius."""
+
+    eps: Annotated[tuple[Radius, ...], Several, Field(min_length=1)] = (0.01, 0.03, 0.05, 0.1)  # type: ignore[assignment]
+    """The radii, such as 0.03,8/255. By default 0.01, 0.03, 0.05 and 0.1."""
+    tiles: Annotated[tuple[Count, ...], Several, Field(min_length=1)] = (1, 2, 4, 8, 12, 20, 30, 50, 75, 110, 300)
+    """The numbers of tiles per side, such as 10,30,50. By default eleven, from 1 to 300."""
     batch_size: Count | None = None
     """Images per pass of the model. By default it is chosen from the model's size."""
 
@@ -77,7 +97,7 @@ class FitOptions(Options):
     """The number of cells."""
     batch_size: Annotated[int, Field(ge=2)] = 64
     """Images per step."""
-    lr: Rate = 0.025
+    lr: Positive = 0.025
     """The weights' peak learning rate."""
 
 
@@ -92,7 +112,7 @@ class SearchArchitectureOptions(FitOptions):
     """The radius of the attacker's ball, such as 8/255. Only the clean objective needs none."""
     warmup: Annotated[int, Field(ge=0)] = 0
     """How many of the epochs train the weights alone."""
-    architecture_lr: Rate = 6e-4
+    architecture_lr: Positive = 6e-4
     """The learning rate of the architecture weights."""
 
 

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 
 _GOLDEN, _FIRST, _SECOND = (value - 2**64 for value in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+_CACHED = 2**17
+"""Draws that a CPU can work on inside its cache."""
 
 
 def keys(seed: int, ids: Tensor) -> Tensor:
@@ -30,8 +32,12 @@ def uniform(key: Tensor, shape: Sequence[int]) -> Tensor:
     """Draws in the open interval (0, 1), of shape (len(key), *shape)."""
     size = math.prod(shape)
     counters = torch.arange(1, (size + 1) // 2 + 1, device=key.device) * _GOLDEN
-    halves = _scramble(key[:, None] + counters).view(torch.int32)[:, :size]
-    return (halves & 0x7FFFFF).float().add_(0.5).mul_(2**-23).reshape(len(key), *shape)
+    draws = torch.empty(len(key), size, dtype=torch.float32, device=key.device)
+    count = max(1, _CACHED // size if key.is_cpu else len(key))
+    for first in range(0, len(key), count):
+        halves = _scramble(key[first : first + count, None] + counters).view(torch.int32)[:, :size]
+        draws[first : first + count] = halves.bitwise_and_(0x7FFFFF)
+    return draws.add_(0.5).mul_(2**-23).view(len(key), *shape)
 
 
 def normal(key: Tensor, shape: Sequence[int]) -> Tensor:
@@ -47,10 +53,10 @@ def permutation(size: int, seed: int) -> Tensor:
 
 
 def _scramble(bits: Tensor) -> Tensor:
-    # torch has no unsigned shift: the masks clear the copies of the sign bit.
-    bits = (bits ^ ((bits >> 30) & (2**34 - 1))) * _FIRST
-    bits = (bits ^ ((bits >> 27) & (2**37 - 1))) * _SECOND
-    return bits ^ ((bits >> 31) & (2**33 - 1))
+    """Works in place. torch has no unsigned shift: the masks clear the copies of the sign bit."""
+    bits.bitwise_xor_((bits >> 30).bitwise_and_(2**34 - 1)).mul_(_FIRST)
+    bits.bitwise_xor_((bits >> 27).bitwise_and_(2**37 - 1)).mul_(_SECOND)
+    return bits.bitwise_xor_((bits >> 31).bitwise_and_(2**33 - 1))
 
 
 def state(device: torch.device) -> bytes:
@@ -58,6 +64,17 @@ def state(device: torch.device) -> bytes:
     accelerator = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
     torches = [tensor.numpy() for tensor in (torch.get_rng_state(), *accelerator)]
     return pickle.dumps((random.getstate(), np.random.get_state(), torches))
+
+
+@contextmanager
+def numpy_global(generator: np.random.BitGenerator) -> Iterator[None]:
+    """Let NumPy's global functions draw from `generator`."""
+    before = np.random.mtrand.get_bit_generator()
+    np.random.mtrand.set_bit_generator(generator)
+    try:
+        yield
+    finally:
+        np.random.mtrand.set_bit_generator(before)
 
 
 @contextmanager

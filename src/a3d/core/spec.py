@@ -26,6 +26,7 @@ def fold_case(value: Any) -> Any:
 
 Name = BeforeValidator(fold_case)
 Radius = Annotated[float, BeforeValidator(_fraction), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Norm = Annotated[Literal["linf", "l2", "l1"], Name]
 

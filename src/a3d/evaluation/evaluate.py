@@ -1,6 +1,7 @@
 """`evaluate`: attack the images shard by shard, and keep each shard as soon as it is done."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,39 +13,51 @@ from torch import Tensor
 from a3d.attacks.access.oracle import Oracle
 from a3d.attacks.access.tape import Recorder, Snapshot, Watcher
 from a3d.attacks.attack import Attack, resolve
+from a3d.attacks.query.auto import AutoQuery
 from a3d.core import events, rows, seeding
 from a3d.core.classifier import Model
-from a3d.core.errors import InputError, blaming
+from a3d.core.errors import InputError, ModelError, blaming
 from a3d.core.options import EvaluateOptions
 from a3d.core.threat import Threat
 from a3d.data.images import Images, class_numbers
 from a3d.evaluation.examiner import Examiner, Outcome, examining
 from a3d.evaluation.result import Evaluation, packed, unpacked
+from a3d.evaluation.surrogates import consulting
 from a3d.runtime.folder import Run
 
 TAPE = "tape.safetensors"
 GALLERY = 8
 
 
-def evaluate(model: Model, data: Images, options: EvaluateOptions, device: torch.device) -> Evaluation:
+def evaluate(
+    model: Model, data: Images, options: EvaluateOptions, device: torch.device, surrogates: Sequence[Model] = ()
+) -> Evaluation:
     started = time.perf_counter()
     threat, attack = Threat(options.norm, options.eps, options.bits), resolve(options.attack)
     attack = attack if options.budget is None else attack.within(options.budget)
     attack.check(threat)
+    if surrogates and not isinstance(attack, AutoQuery):
+        raise InputError(f"{attack.name} cannot use surrogates. Leave them out, or set the attack to auto-query.")
     images = data.first(options.n, options.seed)
     targets = None if options.targets is None else _targets(options.targets, data, images)
-    with examining(
-        model, images, threat, device=device, seed=options.seed, targets=targets, batch_size=options.batch_size
-    ) as examiner:
+    given: dict[str, Any] = {
+        "device": device,
+        "seed": options.seed,
+        "targets": targets,
+        "batch_size": options.batch_size,
+    }
+    with examining(model, images, threat, attack, **given) as examiner, consulting(surrogates, examiner) as helpers:
         shards = examiner.shards()
         settings = {"verb": "evaluate", "seed": options.seed, "attack": attack.model_dump(), "shards": len(shards)}
-        with examiner.run(options.out, settings | vars(threat)) as run:
-            oracle = examiner.oracle(attack)
+        with examiner.run(options.out, settings | vars(threat) | helpers.settings) as run:
+            oracle = helpers.beside(examiner.oracle(attack))
             earlier = sum(entry["seconds"] for entry in run.journal())
             outcomes = [_shard(examiner, attack, oracle, number, run) for number in range(len(shards))]
             seconds = earlier + time.perf_counter() - started
             outcome = rows.concat(outcomes)
-            result = Evaluation(attack, threat, images.labels, outcome, oracle.random, oracle.findings, seconds)
+            result = Evaluation(
+                attack, threat, images.labels, outcome, oracle.random, oracle.findings, seconds, len(surrogates)
+            )
             run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
             run.finish("evaluate", result.record() | {"targeted": targets is not None})
     return result
@@ -79,8 +92,15 @@ def _shard(examiner: Examiner, attack: Attack, oracle: Oracle, number: int, run:
     else:
         snapshot, _ = run.load(TAPE, "tape") or ({}, {})
         tape = Recorder(tick, oracle.bill, save, snapshot) if run.folder else Watcher(tick)
-        with seeding.seeded(examiner.seed, examiner.classifier.device, 1, number):
-            outcome = examiner.examine(attack, replace(oracle, tape=tape), positions)
+        try:
+            with seeding.seeded(examiner.seed, examiner.classifier.device, 1, number):
+                outcome = examiner.examine(attack, replace(oracle, tape=tape), positions)
+        except ModelError as error:
+            tape.flush()
+            kept = f"The progress is saved: the same call on {run.folder} goes on from here."
+            raise ModelError(
+                f"{error} {kept if run.folder else 'Give `out`, and a run can be resumed.'}"
+            ) from error.__cause__
         images = examiner.images[positions]
         run.save(name, "shard", packed(outcome) | {"labels": images.labels, "ids": images.ids}, {})
         run.log({"shard": number, "images": len(positions), "seconds": time.perf_counter() - started})

@@ -10,21 +10,21 @@ import torch
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Bill, Oracle, charge
-from a3d.attacks.access.prepare import prepare
+from a3d.attacks.access.prepare import prepare, sealed
 from a3d.attacks.attack import Attack, Job
-from a3d.attacks.goal import Batch
+from a3d.attacks.goal import Batch, Found
 from a3d.attacks.loop import Keep
 from a3d.core import devices, rows, seeding
-from a3d.core.classifier import Classifier, Model, borrow, digest
+from a3d.core.borrow import borrow
+from a3d.core.classifier import Classifier, Model, digest, spread
 from a3d.core.errors import InputError
 from a3d.core.threat import Threat
 from a3d.data.images import Images
-from a3d.evaluation.preflight import Habits, alike, check_classes, habits
+from a3d.evaluation.preflight import Habits, alike, check_classes, habits, queried
 from a3d.evaluation.verifier import DRAWS, Verdict, Verifier, commonest
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run, open_run
 
-SIGNATURE = "signature.safetensors"
 PROBE = 16
 """The images on which the model is surveyed."""
 
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     predictions: Tensor
     distances: Tensor
     disputed: Tensor
-    """Whether the attack claims a success that the verifier does not see."""
+    """Whether the attack claims a success, or saw scores, that the verifier does not see."""
     bill: Bill
 
 
@@ -73,8 +73,9 @@ class Examiner:
             settings = settings | {"model": model, "data": self.images.fingerprint(), "targets": targets}
         with open_run(folder, settings) as run:
             scores = self.habits.signature
-            if not (stored := run.load(SIGNATURE, "signature")):
-                run.save(SIGNATURE, "signature", {"scores": scores}, {})
+            name = "signature.safetensors" if self.habits.replies is None else "replies.safetensors"
+            if not (stored := run.load(name, "signature")):
+                run.save(name, "signature", {"scores": scores}, {})
             elif not self.habits.random and not alike(stored[0]["scores"], scores, 1e-3):
                 raise InputError(f"{folder} holds a run that differs in: model. Choose a new folder.")
             yield run
@@ -85,20 +86,21 @@ class Examiner:
         key = seeding.keys(self.seed, images.ids).to(device)
         return Batch(images.floats(device), label.to(device), positions.to(device), key, self.targets is not None)
 
-    def oracle(self, attack: Attack | None = None) -> Oracle:
-        """The best oracle for this model, as the attack judges it on the first images that are classified right."""
+    def probe(self) -> Batch:
+        """The first images that are classified right."""
         right = self.clean > 0
-        probe = self.batch((right if right.any() else ~right).nonzero()[:PROBE, 0])
-        inside = attack is None or attack.white_box
-        oracle = prepare(self.classifier, probe, self.bill, random=self.habits.random, inside=inside)
+        return self.batch((right if right.any() else ~right).nonzero()[:PROBE, 0])
+
+    def oracle(self, attack: Attack | None = None) -> Oracle:
+        """The best oracle for this model, as the attack judges it."""
+        if self.habits.replies is None:
+            oracle = prepare(self.classifier, self.probe(), self.bill, random=self.habits.random)
+        else:
+            oracle = sealed(self.classifier, self.habits.replies, self.bill, random=self.habits.random)
         oracle = replace(oracle, findings=(*self.habits.findings(), *oracle.findings))
-        oracle = attack.survey(Job(oracle, self.threat, probe)) if attack and self.threat.eps else oracle
-        for counts in (
-            self.bill.gradients,
-            self.bill.blanks,
-            self.bill.faults,
-        ):  # These judge the attack, not its preparations.
-            counts.zero_()
+        oracle = attack.survey(Job(oracle, self.threat, self.probe())) if attack and self.threat.eps else oracle
+        for counts in (self.bill.gradients, self.bill.blanks, self.bill.faults):
+            counts.zero_()  # These judge the attack, not its preparations.
         return oracle
 
     def examine(self, attack: Attack, oracle: Oracle, positions: Tensor) -> Outcome:
@@ -109,14 +111,16 @@ class Examiner:
         keep = Keep.SMALLEST if attack.minimal(self.threat.norm) and not oracle.random else Keep.FIRST
         pending = ((clean > 0) & (self.threat.eps > 0 or keep is Keep.SMALLEST)).nonzero()[:, 0]
         # If the fast copy's successes do not hold on the model itself, the attack meets the model itself.
-        for view in (oracle, replace(oracle, view=self.classifier, cheap=None)):
+        for view in [oracle] if oracle.sealed else [oracle, replace(oracle, view=self.classifier, cheap=None)]:
             if len(pending):
                 batch = self.batch(positions[pending])
                 found = attack.run(Job(view, self.threat, batch, keep))
                 charge(oracle.bill.forwards, batch.line, self.verifier.draws)
-                judged = self.verifier.judge(found.point, batch.origin, batch.label, targeted=batch.targeted)
+                judged, scores = self.verifier.judge(found.point, batch.origin, batch.label, targeted=batch.targeted)
                 rows.put(verdict, pending, rows.apply(Tensor.cpu, judged))
-                disputed[pending] = (found.broken & (judged.success == 0)).cpu()
+                disputed[pending] = (
+                    (found.broken | _unsteady(oracle, batch, found, scores)) & (judged.success == 0)
+                ).cpu()
                 pending = disputed.nonzero()[:, 0]
         bill = rows.apply(lambda counts: counts.cpu()[positions], oracle.bill)
         predictions = torch.where(verdict.success > 0, verdict.predictions, commonest(self.classes[positions]))
@@ -124,31 +128,49 @@ class Examiner:
         return Outcome(clean, robust, verdict.examples, predictions, verdict.distances, disputed, bill)
 
 
+def _unsteady(oracle: Oracle, batch: Batch, found: Found, scores: Tensor) -> Tensor:
+    """Where a sealed model gave the verifier other scores than the attack. It was spared the checks that find why."""
+    if oracle.sealed is None or oracle.random:
+        return torch.zeros_like(found.broken)
+    logits = oracle.sealed(scores)
+    return found.margin.isfinite() & ((batch.margin(logits) - found.margin).abs() > 0.05 * spread(logits))
+
+
 @contextmanager
 def examining(
     model: Model,
     images: Images,
     threat: Threat,
+    attack: type[Attack] | Attack = Attack,
     *,
     device: torch.device,
     seed: int,
     targets: Tensor | None = None,
     batch_size: int | None = None,
 ) -> Iterator[Examiner]:
-    """Refuse what cannot give a true number, classify the clean images, and leave no trace afterwards."""
+    """Refuse what cannot give a true number, classify the clean images, and leave no trace afterwards.
+
+    For an attack that may only query, the model is shown nothing but each clean image, once.
+    """
     threat.check(images.shape)
-    with seeding.seeded(seed, device), borrow(model, images[:1].floats(), device, batch_size) as classifier:
+    if threat.bits and not all(
+        threat.on_grid(images[at : at + 256].floats()).all() for at in range(0, len(images), 256)
+    ):
+        raise InputError("bits=8 needs images whose pixels are multiples of 1/255. Give them as uint8.")
+    labels = 1 + int(max(images.labels.max(), 0 if targets is None else targets.max()))
+    with seeding.seeded(seed, device), borrow(model, images[:1].floats(), labels, device, batch_size) as classifier:
         check_classes(classifier.classes, images.labels, targets)
+        if classifier.labels_only and attack.needs_scores:
+            raise InputError("The model gives only labels, and this attack needs scores. Use auto-query or rays.")
         bill = Bill.empty(len(images), device)
-        bill.forwards[0] += 1
-        seen = habits(classifier, images[:4].floats(device), bill)
+        seen = habits(classifier, images[:4].floats(device), bill) if attack.white_box else queried(classifier, images)
         verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
-
-        def classify(part: slice) -> Tensor:
-            if not threat.on_grid(pixels := images[part].floats(device)).all():
-                raise InputError("bits=8 needs images whose pixels are multiples of 1/255. Give them as uint8.")
-            return verifier.classify(pixels).cpu()
-
-        classes = classifier.batcher.map(classify, len(images))
+        if seen.replies is None or seen.random:
+            classes = classifier.batcher.map(
+                lambda part: verifier.classify(images[part].floats(device)).cpu(), len(images)
+            )
+            bill.forwards[0] += 1
+        else:
+            classes = classifier.decide(seen.replies)[:, None]
         bill.forwards.add_(verifier.draws)
         yield Examiner(classifier, threat, images, targets, seed, bill, verifier, seen, classes)

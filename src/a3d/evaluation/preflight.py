@@ -8,8 +8,9 @@ from torch import Tensor
 
 from a3d.attacks.access.oracle import Bill
 from a3d.core import seeding
-from a3d.core.classifier import Classifier, spread, unmasked
-from a3d.core.errors import InputError
+from a3d.core.classifier import Classifier, finite, spread, unmasked
+from a3d.core.errors import InputError, ModelError
+from a3d.data.images import Images
 
 
 class Habits(NamedTuple):
@@ -18,6 +19,8 @@ class Habits(NamedTuple):
     """Whether it must be shown one image at a time: it fails on a batch, or an image's scores depend on the rest."""
     signature: Tensor
     """Its scores on a few noisy images, which tell it from a model with other preprocessing."""
+    replies: Tensor | None = None
+    """If it may only be queried: its scores on the clean images, the first of which are then its signature."""
 
     def findings(self) -> list[str]:
         notes = {
@@ -50,6 +53,25 @@ def habits(classifier: Classifier, images: Tensor, bill: Bill) -> Habits:
     widths = torch.logspace(-2, -0.5, count, device=images.device).view(-1, 1, 1, 1)
     bill.forwards[:count] += 1
     return Habits(random, solitary, unmasked(classifier.scores(images.addcmul(noise, widths).clamp_(0, 1))).cpu())
+
+
+def queried(classifier: Classifier, images: Images) -> Habits:
+    """What one query for each clean image shows. The first has been made; a random model is asked no more here."""
+    size, rest = classifier.batcher.size, images[1:]
+
+    def scores(part: slice) -> Tensor:
+        try:
+            return classifier.exact(rest[part].floats(classifier.device)).cpu()
+        except ModelError:
+            if part.start or classifier.batcher.size == 1:
+                raise
+            classifier.batcher.size = 1
+            return scores(part)
+
+    replies = finite(classifier.first).cpu()
+    if len(rest) and not classifier.drew:
+        replies = torch.cat([replies, classifier.batcher.map(scores, len(rest))])
+    return Habits(classifier.drew, classifier.batcher.size == 1 < size, unmasked(replies[:4]), replies)
 
 
 def alike(a: Tensor, b: Tensor, share: float) -> bool:

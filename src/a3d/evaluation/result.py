@@ -1,7 +1,8 @@
 """The result of `evaluate`, and its stored form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from a3d.attacks.access.oracle import Bill
 from a3d.attacks.attack import Attack, resolve
+from a3d.attacks.query.base import Query
 from a3d.core import rows
 from a3d.core.errors import InputError
 from a3d.core.statistics import wilson
 from a3d.core.threat import Threat
 from a3d.evaluation.examiner import Outcome
+from a3d.evaluation.queries import QueryStatistics
 from a3d.runtime.files import Record, read_tensors
 
 
@@ -30,6 +33,8 @@ class Evaluation:
     findings: tuple[str, ...]
     """What was seen of the model, and what was done about it."""
     seconds: float
+    surrogates: int = 0
+    """How many other models' gradients the attack had."""
 
     @property
     def n(self) -> int:
@@ -99,14 +104,28 @@ class Evaluation:
         )
         return list(zip(radii.tolist(), ((self.n + 1 - counts.cumsum(0).double()) / self.n).tolist(), strict=True))
 
+    @cached_property
+    def query_statistics(self) -> QueryStatistics | None:
+        """After a query attack: its success rate, and what the successes cost."""
+        if not isinstance(self.attack, Query):
+            return None
+        outside = int((self.forwards - self.queries).sum())
+        return QueryStatistics.of(self.queries[self.clean], ~self.robust[self.clean], self.attack.budget, outside)
+
     @property
     def reasons(self) -> list[str]:
         """Why the robust accuracy may be too high, if there is a sign of that."""
         bill, reasons = self.outcome.bill, []
-        if blind := int((self.robust & bill.blind()).sum()):
+        flat = int((self.robust & (bill.queries > 1) & (bill.blanks == bill.queries - 1)).sum())
+        if flat and not self.attack.white_box:
+            reasons.append(
+                f"The model's scores never changed on {flat} of the images that count as robust. "
+                "Give unrounded scores, or give labels and use auto-query or rays."
+            )
+        if self.attack.white_box and (blind := int((self.robust & bill.blind()).sum())):
             reasons.append(
                 f"The model gave no usable gradient on {blind} of the images that count as robust. "
-                "Evaluate a differentiable version of it."
+                "Evaluate a differentiable version of it, or use auto-query."
             )
         if faulty := int((self.robust & (bill.faults > 0)).sum()):
             reasons.append(
@@ -122,7 +141,7 @@ class Evaluation:
         if disputed := int(self.outcome.disputed.sum()):
             reasons.append(
                 f"The model changed its answer on {disputed} examples between two passes. "
-                "Check whether it depends on its batch, or keeps state."
+                "Check whether it is random or keeps state; if it depends on its batch, set batch_size to 1."
             )
         return reasons
 
@@ -158,6 +177,8 @@ class Evaluation:
                 if n
             ],
             "curve": self.curve,
+            "query_statistics": self.query_statistics and asdict(self.query_statistics),
+            "surrogates": self.surrogates,
         }
 
     @classmethod
@@ -167,7 +188,8 @@ class Evaluation:
             raise InputError(f"{folder} lacks some of its shards. Run its command again.")
         labels, outcome = torch.cat([shard["labels"] for shard in shards]), rows.concat(list(map(unpacked, shards)))
         threat, findings = Threat(**record["threat"]), tuple(record["findings"])
-        return cls(resolve(record["attack"]), threat, labels, outcome, record["random"], findings, record["seconds"])
+        rest = record["random"], findings, record["seconds"], record.get("surrogates", 0)
+        return cls(resolve(record["attack"]), threat, labels, outcome, *rest)
 
 
 def packed(outcome: Outcome) -> dict[str, Any]:

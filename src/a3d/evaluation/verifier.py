@@ -36,18 +36,22 @@ class Verifier:
 
     def classify(self, images: Tensor) -> Tensor:
         """The class of each image on each draw, of shape (images, draws)."""
-        return torch.stack([self.classifier.exact(images).argmax(1) for _ in range(self.draws)], 1)
+        return self._shown(images)[0]
 
-    def judge(self, points: Tensor, origin: Tensor, label: Tensor, *, targeted: bool) -> Verdict:
-        """`label` is the class to leave or, if `targeted`, to reach."""
+    def _shown(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        draws = [self.classifier.exact(images) for _ in range(self.draws)]
+        return torch.stack([self.classifier.decide(scores) for scores in draws], 1), draws[0]
+
+    def judge(self, points: Tensor, origin: Tensor, label: Tensor, *, targeted: bool) -> tuple[Verdict, Tensor]:
+        """The verdict, and the first draw's scores. `label` is the class to leave or, if `targeted`, to reach."""
         valid = ((points >= 0) & (points <= 1)).flatten(1).all(1) & self.threat.on_grid(points)
         points = rows.where(valid, points, origin)
-        classes = self.classify(points)
+        classes, scores = self._shown(points)
         success = ((classes == label[:, None]) == targeted).float().mean(1)
         distances = self.threat.distance(points.cpu().double(), origin.cpu().double())
         allowed = self.threat.within(distances).to(success.device) & (success > 0)
         distances = torch.where(success > 0.5, distances.float().to(success.device), torch.inf)
-        return Verdict(rows.where(allowed, points, origin), success * allowed, commonest(classes), distances)
+        return Verdict(rows.where(allowed, points, origin), success * allowed, commonest(classes), distances), scores
 
 
 def commonest(classes: Tensor) -> Tensor:

@@ -17,9 +17,10 @@ from a3d.core.classifier import Model
 from a3d.core.errors import InputError, blaming
 from a3d.core.spec import fold_case
 from a3d.models.blueprint import Normalised, load_model
+from a3d.models.onnx import load_onnx
 
 SAMPLE = Path(__file__).parent / "sample.safetensors"
-FORMS = "Give a module, file.py:function, package.module:function, timm:NAME, the run folder of `train`, or sample."
+FORMS = "Give a module, file.py:function, package.module:function, timm:NAME, file.onnx, a `train` run, or sample."
 
 
 def load(source: Any) -> Model:
@@ -34,6 +35,8 @@ def load(source: Any) -> Model:
         raise InputError(f"{path} is not the folder of a finished `train` run. {FORMS}")
     if path.is_dir() or path.suffix.lower() == ".safetensors":
         return load_model(path / "model.safetensors" if path.is_dir() else path)
+    if path.suffix.lower() == ".onnx":
+        return load_onnx(path)
     if text.lower().startswith("timm:"):
         return _timm(text[5:].strip())
     where, _, name = text.rpartition(":")

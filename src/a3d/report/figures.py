@@ -3,9 +3,11 @@
 import base64
 import io
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 from PIL import Image
 from torch import Tensor
@@ -46,6 +48,31 @@ def curve(points: list[tuple[float, float]], threat: Record) -> Markup:
     return _chart(draw, f"{threat['norm'].capitalize()} radius", "Robust accuracy (%)")
 
 
+def successes(points: list[tuple[int, float]], budget: int) -> Markup:
+    def draw(axes: Any) -> None:
+        queries, shares = zip((1, 0), *points, (budget, points[-1][1]), strict=True)
+        axes.step(queries, [100 * share for share in shares], where="post", color=BLUE)
+        axes.axvline(budget, color=GREY, linestyle="--", label="Budget")
+        axes.set(xscale="log", ylim=(0, 102))
+        axes.xaxis.set_major_formatter("{x:,g}")
+
+    return _chart(draw, "Queries", "Broken (%)")
+
+
+def shots(entries: list[Record]) -> Markup:
+    def draw(axes: Any) -> None:
+        for eps, group in groupby(entries, lambda shot: shot["eps"]):
+            points = [(shot["tiles"], shot["success_rate"], *shot["interval"]) for shot in group]
+            tiles, *shares = zip(*points, strict=True)
+            rate, low, high = 100 * np.array(shares)
+            (line,) = axes.plot(tiles, rate, ".-", label=f"eps {eps:.3g}")
+            axes.fill_between(tiles, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+        axes.set(xscale="log", ylim=0)
+        axes.xaxis.set_major_formatter("{x:,g}")
+
+    return _chart(draw, "Tiles per side", "Misclassified (%)")
+
+
 def front(trials: list[Record], best: list[Record]) -> Markup:
     def draw(axes: Any) -> None:
         chosen = [trial for trial in trials if any(trial["attack"] == other["attack"] for other in best)]
@@ -74,6 +101,6 @@ def _chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
     draw(axes)
     axes.set(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
     figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Markup("<svg" + file.getvalue().partition("<svg")[2])

@@ -29,7 +29,7 @@ class Bill(NamedTuple):
     gradients: Tensor
     """The gradients asked for."""
     blanks: Tensor
-    """Those of them that were missing, zero or not finite, whatever was tried."""
+    """Those of them that were missing, zero or not finite, whatever was tried; if sealed, the queries that tied."""
     faults: Tensor
     """The points at which the scores were NaN."""
     query_breaks: Tensor
@@ -96,6 +96,10 @@ class Oracle:
     """Asked in turn for the rows whose gradient is blank."""
     cheap: tuple[View, float, Batcher] | None = None
     """A faster view in low precision, with its own tolerance and batches."""
+    sealed: View | None = None
+    """If `view` only calls the model: what it then does to the scores."""
+    surrogates: tuple["Oracle", ...] = ()
+    """Other models of the same task, which may be differentiated."""
     tape: Tape = field(default_factory=Tape)
 
     def noting(self, finding: str) -> "Oracle":
@@ -110,9 +114,10 @@ class Oracle:
         return replace(self, view=partial(softened, self.view, width)) if width else self
 
     def logits(self, batch: Batch, point: Tensor) -> Tensor:
-        charge(self.bill.forwards, batch.line, self.draws)
         with torch.no_grad():
-            return self._averaged(lambda part: self.view(point[part]), len(point))
+            logits = self._averaged(lambda part: self.view(point[part]), len(point))
+        charge(self.bill.forwards, batch.line, self.draws)
+        return logits
 
     def evaluate(self, batch: Batch, point: Tensor, loss: Loss, *, gradient: bool) -> Seen:
         if gradient:

@@ -21,12 +21,27 @@ from a3d.core.threat import length
 
 GRADIENT_DRAWS = 20
 """Passes averaged per gradient of a random model, as in AutoAttack."""
-HEAVY = 100_000
-"""Values per image from which a model gains by channels-last and by bfloat16."""
 
 
-def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, inside: bool) -> Oracle:
-    """An oracle that reads true logits, as cheaply as this model allows. If not `inside`, it reads only the output."""
+def sealed(classifier: Classifier, replies: Tensor, bill: Bill, *, random: bool) -> Oracle:
+    """An oracle that only calls the model and reads its output. It is fitted to the clean `replies`, at no cost."""
+    unwrap = Unwrapper(classifier.classes) if classifier.labels_only else Unwrapper.fit(replies, None)
+    view = partial(unwrap, partial(classifier, layout=classifier.fastest))
+    return Oracle(
+        view,
+        classifier.batcher,
+        bill,
+        _rounding(unmasked(unwrap.finish(replies))),
+        draws=GRADIENT_DRAWS if random else 1,
+        random=random,
+        discrete=classifier.labels_only,
+        findings=tuple(unwrap.findings()),
+        sealed=unwrap.finish,
+    )
+
+
+def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> Oracle:
+    """An oracle that reads true logits, as cheaply as this model allows."""
     probe = rows.take(probe, slice(min(4, classifier.batcher.size)))
 
     def run(images: Tensor) -> Tensor:
@@ -37,11 +52,11 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, i
     with devices.full_precision(classifier.device):
         with torch.enable_grad(), trail:
             output = mender.run(run)
-        stage = trail.logit_stage(output, partial(run, probe.origin)) if inside else None
+        stage = trail.logit_stage(output, partial(run, probe.origin))
     scores = (output if stage is None else trail.stages[stage]).detach()
     unwrap = Unwrapper.fit(scores, stage)
     logits = unmasked(unwrap.finish(scores))
-    oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, 2e-5 * float(logits.abs().amax(1).median()))
+    oracle = Oracle(partial(unwrap, classifier), classifier.batcher, bill, _rounding(logits))
     discrete = (bool(mender.joins) or not output.requires_grad) and scores.equal(scores.round())
     saturating = unwrap.logarithm or bool(((scores >= 0) & (scores <= 1)).all())
     oracle = replace(
@@ -53,6 +68,10 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, i
         oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
     bypassed = partial(mended, oracle.view, bypass=True)
     return replace(oracle, rescues=(bypassed, partial(softened, bypassed, 0.3)))
+
+
+def _rounding(logits: Tensor) -> float:
+    return 2e-5 * float(logits.abs().amax(1).median())
 
 
 def _accelerated(
@@ -70,7 +89,7 @@ def _accelerated(
                 return view, oracle.tolerance + 4 * error
         return None
 
-    model, heavy = classifier.model, classifier.activations >= HEAVY
+    model, heavy = classifier.model, classifier.activations >= devices.HEAVY
     has_norms = any(type(module) is nn.BatchNorm2d for module in classifier.modules)
     if not (isinstance(model, nn.Module) and classifier.dtype == torch.float32 and (heavy or has_norms)):
         # An accelerator's default precision is below the verifier's.

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from a3d.core.classifier import home, scores_of
+from a3d.core.borrow import home
+from a3d.core.classifier import scores_of
 
 Layer = TypeVar("Layer", bound=nn.Module)
 

@@ -24,6 +24,9 @@ class Tape:
     def mark(self, step: int, state: Any) -> None:
         """The latest loop has reached `step`."""
 
+    def flush(self) -> None:
+        """Keep all that has been marked."""
+
 
 @dataclass
 class Watcher(Tape):
@@ -59,6 +62,8 @@ class Recorder(Watcher):
             rows.apply(Tensor.copy_, self._bill, self._restored("bill", self._bill))
         else:
             self._snapshot = {}
+        if self._loops:  # Of a finished loop, let go of all that is not stored.
+            self._loops[-1][2] = tuple(rows.leaves(self._loops[-1][2]))
         self._loops.append([key, step, state])
         return step, state
 
@@ -66,11 +71,16 @@ class Recorder(Watcher):
         self.tick()
         self._loops[-1][1:] = step, state
         if time.monotonic() - self._saved_at >= self.PERIOD:
-            snapshot = _named("bill", self._bill)
-            for number, (key, step, state) in enumerate(self._loops):
-                snapshot |= {f"{number}/key": key, f"{number}/step": torch.tensor(step), **_named(str(number), state)}
-            self._save(snapshot)
-            self._saved_at = time.monotonic()
+            self.flush()
+
+    def flush(self) -> None:
+        if f"{len(self._loops)}/key" in self._snapshot:
+            return  # What is stored is ahead of this run.
+        snapshot = _named("bill", self._bill)
+        for number, (key, step, state) in enumerate(self._loops):
+            snapshot |= {f"{number}/key": key, f"{number}/step": torch.tensor(step), **_named(str(number), state)}
+        self._save(snapshot)
+        self._saved_at = time.monotonic()
 
     def _restored(self, prefix: str, like: Rows) -> Rows:
         names = iter(_named(prefix, like))

@@ -13,9 +13,7 @@ from a3d.attacks.gradient.minimal import Boundary, Decoupled, FastMinimum, Penal
 from a3d.attacks.gradient.rules import Ascent, Momentum
 from a3d.attacks.loop import Keep
 from a3d.attacks.losses import LossName
-from a3d.core.spec import Count
-
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+from a3d.core.spec import Count, Positive
 
 
 class Gradient(Attack):

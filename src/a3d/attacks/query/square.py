@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
@@ -11,13 +11,13 @@ from pydantic import Field
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Seen
-from a3d.attacks.attack import Attack, Job
+from a3d.attacks.attack import Job
 from a3d.attacks.goal import Batch, Found
 from a3d.attacks.loop import Rule
 from a3d.attacks.losses import LossName
+from a3d.attacks.query.base import Query
 from a3d.core import rows, seeding
 from a3d.core.geometry import TINY
-from a3d.core.spec import Count
 from a3d.core.threat import unit
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -122,13 +122,10 @@ def _bump(side: int, device: torch.device) -> Tensor:
     return (both / both.norm()).to(device)
 
 
-class Square(Attack):
+class Square(Query):
     """Square Attack, which needs only the model's scores (Andriushchenko et al. 2020)."""
 
     name = "square"
-    white_box: ClassVar[bool] = False
-    budget: Count = 10_000
-    """The most queries per image."""
     area: Annotated[float, Field(gt=0, le=1)] | None = None
     """The first window's share of the image, the paper's p. By default 0.05 under Linf and 0.1 under L2."""
     loss: LossName | None = None
@@ -136,16 +133,9 @@ class Square(Attack):
     variant: Literal["original", "autoattack"] = "original"
     """AutoAttack's does not fit the schedule to the budget, and may spend a query on an unchanged image."""
 
-    def run(self, job: Job) -> Found:
-        job = replace(job, oracle=replace(job.oracle, draws=min(job.oracle.draws, self.budget)))
-        original, queries = self.variant == "original", self.budget // job.oracle.draws
+    def spend(self, job: Job, queries: int) -> Found:
+        original = self.variant == "original"
         area = self.area or (0.05 if job.threat.norm == "linf" else 0.1)
         rule = Squares(job.threat, queries - 1, area, 10_000 / queries if original else 1, original)
         start = rule.start(job.batch) if job.start is None else job.begin(random=False)
         return job.drive(start, rule, self.loss or ("ce" if job.batch.targeted else "hinge"))
-
-    def within(self, budget: int) -> "Square":
-        return self.model_copy(update={"budget": budget})
-
-    def evaluations(self, classes: int) -> int:
-        return self.budget

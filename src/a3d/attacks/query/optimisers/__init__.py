@@ -1,0 +1,1 @@
+"""Derivative-free optimisers: one independent run per row. They know nothing of images."""
