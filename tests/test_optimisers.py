@@ -57,7 +57,7 @@ def test_cma_follows_the_library_given_the_same_samples(kind, dimension, generat
         if kind is CMA:
             ours.ask()
             root = theirs.sm.B * theirs.sm.D @ theirs.sm.B.T
-            assert ours.steps[-1].numpy() == pytest.approx(ours.draws[-1].numpy() @ root, abs=2e-3)
+            assert ours.steps()[-1].numpy() == pytest.approx(ours.draws[-1].numpy() @ root, abs=2e-3)
         candidates, costs = advance(ours, theirs.popsize)
         if generation and kind.diagonal and dimension >= 300:
             for at in (0, 1):  # The pair's length is a random draw, so only its direction can be compared.

@@ -65,12 +65,12 @@ class Found(NamedTuple):
 
 
 def pick(scores: Tensor, classes: Tensor) -> Tensor:
-    return scores.gather(1, classes[:, None])[:, 0]
+    return scores.gather(1, classes.unsqueeze(1)).squeeze(1)
 
 
 def others(scores: Tensor, classes: Tensor) -> Tensor:
     """The scores with each row's own class out of the running."""
-    return scores.scatter(1, classes[:, None], -torch.inf)
+    return scores.scatter(1, classes.unsqueeze(1), -torch.inf)
 
 
 def rivals(scores: Tensor, label: Tensor, count: int) -> Tensor:

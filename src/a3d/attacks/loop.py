@@ -78,8 +78,6 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
         shown = live.point if rule.gradients else live.point.nan_to_num().clamp_(0, 1)  # A query is a valid image.
         shown = rule.threat.snap(shown, live.batch.origin, bounded=rule.bounded(number))
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
-        if oracle.sealed and rule.bounded(number):
-            oracle.bill.blanks.index_add_(0, live.batch.line, (seen.loss == found.merit[live.position]).long())
         broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
         if not rule.gradients:
             charge(oracle.bill.queries, live.batch.line, oracle.draws)
@@ -107,12 +105,13 @@ def _record(
     elif not bounded:
         inside = threat.within(threat.distance(seen.point, live.batch.origin))
         merit, broken = torch.where(inside, merit, -torch.inf), broken & inside
-    better = merit > found.merit[live.position]
-    if keep is Keep.FIRST:
+    best, held = rows.take((found.merit, found.margin), live.position)
+    better = merit > best
+    if oracle.sealed and bounded:
+        oracle.bill.blanks.index_add_(0, live.batch.line, (merit == best).long())
+    if keep is Keep.FIRST and (narrow := seen.margin.maximum(held) > 0).any():
         # A success too narrow to stop at still outranks any loss: the verifier may well accept it.
-        held = found.margin[live.position]
-        by_margin = (seen.margin.maximum(held) > 0) & (merit > -torch.inf)
-        better = torch.where(by_margin, seen.margin > held, better)
+        better = torch.where(narrow & (merit > -torch.inf), seen.margin > held, better)
     if len(chosen := better.nonzero()[:, 0]):
         sure = broken if not oracle.random else torch.zeros_like(broken)
         rows.put(found, live.position[chosen], rows.take(Found(seen.point, merit, seen.margin, sure), chosen))

@@ -9,6 +9,8 @@ import pickle
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,24 +30,28 @@ def fold(key: Tensor, salt: int | Tensor) -> Tensor:
     return _scramble((key ^ salt) * _GOLDEN + _FIRST)
 
 
-def uniform(key: Tensor, shape: Sequence[int]) -> Tensor:
-    """Draws in the open interval (0, 1), of shape (len(key), *shape)."""
+def uniform(key: Tensor, shape: Sequence[int], out: Tensor | None = None) -> Tensor:
+    """Draws in the open interval (0, 1), of shape (len(key), *shape). They overwrite `out`, if it is given."""
     size = math.prod(shape)
-    counters = torch.arange(1, (size + 1) // 2 + 1, device=key.device) * _GOLDEN
-    draws = torch.empty(len(key), size, dtype=torch.float32, device=key.device)
+    draws = key.new_empty(len(key), size, dtype=torch.float32) if out is None else out.view(len(key), size)
     count = max(1, _CACHED // size if key.is_cpu else len(key))
     for first in range(0, len(key), count):
-        halves = _scramble(key[first : first + count, None] + counters).view(torch.int32)[:, :size]
+        halves = _scramble(key[first : first + count, None] + _counters(size, key.device)).view(torch.int32)[:, :size]
         draws[first : first + count] = halves.bitwise_and_(0x7FFFFF)
     return draws.add_(0.5).mul_(2**-23).view(len(key), *shape)
 
 
-def normal(key: Tensor, shape: Sequence[int]) -> Tensor:
-    return uniform(key, shape).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
+def normal(key: Tensor, shape: Sequence[int], out: Tensor | None = None) -> Tensor:
+    return uniform(key, shape, out).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
 
 
 def signs(key: Tensor, shape: Sequence[int]) -> Tensor:
     return uniform(key, shape).sub_(0.5).sign_()
+
+
+def coins(key: Tensor, size: int) -> Tensor:
+    """Fair draws of 0 or 1, at a quarter of the cost of `uniform`."""
+    return _scramble(key[:, None] + _counters(size // 4 + 1, key.device)).view(torch.uint8)[:, :size] & 1
 
 
 def permutation(size: int, seed: int) -> Tensor:
@@ -53,10 +59,20 @@ def permutation(size: int, seed: int) -> Tensor:
 
 
 def _scramble(bits: Tensor) -> Tensor:
-    """Works in place. torch has no unsigned shift: the masks clear the copies of the sign bit."""
-    bits.bitwise_xor_((bits >> 30).bitwise_and_(2**34 - 1)).mul_(_FIRST)
-    bits.bitwise_xor_((bits >> 27).bitwise_and_(2**37 - 1)).mul_(_SECOND)
-    return bits.bitwise_xor_((bits >> 31).bitwise_and_(2**33 - 1))
+    """Works in place, through NumPy where its smaller cost per call decides."""
+    work: Any = bits.numpy() if bits.is_cpu and bits.numel() < 2**13 else bits
+    for shift, factor in ((30, _FIRST), (27, _SECOND), (31, None)):
+        shifted = work >> shift
+        shifted &= 2 ** (64 - shift) - 1  # The shift is signed: this clears the copies of the sign bit.
+        work ^= shifted
+        if factor:
+            work *= factor
+    return bits
+
+
+@lru_cache(16)
+def _counters(size: int, device: torch.device) -> Tensor:
+    return torch.arange(1, (size + 1) // 2 + 1, device=device) * _GOLDEN
 
 
 def state(device: torch.device) -> bytes:

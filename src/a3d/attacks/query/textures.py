@@ -13,8 +13,12 @@ from a3d.attacks.goal import Batch, rivals
 from a3d.attacks.loop import Rule
 from a3d.attacks.query.transfer import transferred
 from a3d.core import rows, seeding
-from a3d.core.rows import wide
-from a3d.core.threat import unit
+from a3d.core.threat import length, unit
+
+MEMORY = 0.98
+"""What is left of a result after one more query."""
+AHEAD = 32
+"""Queries whose random choices are made together, which is faster."""
 
 
 class Palette(NamedTuple):
@@ -25,8 +29,7 @@ class Palette(NamedTuple):
     """
 
     waves: Tensor
-    """Per kind and direction, the radians per pixel down and across."""
-    coloured: Tensor
+    """Per kind and each of four directions: 1 if coloured, then the angle at each row, then at each column."""
     likeness: Tensor
     """How much a result for one kind says about each other."""
     odds: Tensor
@@ -38,18 +41,31 @@ class Palette(NamedTuple):
 
 
 @cache
-def palette(side: int, surrogates: bool, device: torch.device) -> Palette:
-    bands = max(1, 1 + int(math.log(side / 6, 1.5)))  # Periods from 2 pixels to a third of the image.
+def palette(height: int, width: int, surrogates: bool, device: torch.device) -> Palette:
+    bands = max(1, 1 + int(math.log(min(height, width) / 6, 1.5)))  # Periods from 2 pixels to a third of the image.
     kinds, angles = torch.arange(2 * bands + 3), torch.arange(4) * math.pi / 4
     grating, (flip, advised) = kinds < 2 * bands, kinds[-2:].tolist()
     waves = (grating * math.pi / 1.5 ** (kinds // 2))[:, None, None] * torch.stack([angles.sin(), angles.cos()], 1)
     waves[:2] = (waves[:2] / math.pi).round() * math.pi  # The finest diagonal is a chessboard.
+    coloured = ((kinds % 2 == 1) | ~grating)[:, None, None].expand(-1, 4, 1)
+    waves = torch.cat([coloured, waves[..., :1] * torch.arange(height), waves[..., 1:] * torch.arange(width)], 2)
     beside = ((kinds[:, None] - kinds).abs() == 2) & grating & grating[:, None]
     odds = torch.tensor([1] * 2 * bands + [2, 1.5, surrogates])
     pairs = zip(range(0, 2 * bands, 2), range(2 * bands - 3, 0, -2), strict=False)
     opening = [advised] * 3 * surrogates + ([kind for pair in pairs for kind in pair][:6] or [0])
-    tensors = waves, (kinds % 2 == 1) | ~grating, (kinds[:, None] == kinds) + 0.4 * beside, odds
+    tensors = waves.flatten(0, 1), (kinds[:, None] == kinds) + 0.4 * beside, odds
     return Palette._make([*(tensor.to(device) for tensor in tensors), opening, flip, advised])
+
+
+class _Plan(NamedTuple):
+    """The random choices for `AHEAD` queries, along axis 1."""
+
+    choice: Tensor
+    direction: Tensor
+    phases: Tensor
+    down: Tensor
+    across: Tensor
+    """With `down`, the window's mask."""
 
 
 class _Best(NamedTuple):
@@ -59,15 +75,38 @@ class _Best(NamedTuple):
     logits: Tensor
 
 
-class _State(NamedTuple):
-    best: _Best
-    field: Tensor
-    kind: Tensor
+class _Tally(NamedTuple):
+    """Per kind of paint, the recent gains in loss and the recent tries."""
+
     gains: Tensor
-    """Per kind of paint, the recent gains in loss for a window of unit size."""
     tries: Tensor
     lowest: Tensor
-    """The lowest loss of the opening, against which its other losses count as gains."""
+    """The lowest loss of the opening, over which its other losses count as gains."""
+
+    def opened(self, weights: Tensor, loss: Tensor) -> "_Tally":
+        lowest = self.lowest.minimum(loss)
+        gains = self.gains.addcmul(self.tries, (self.lowest - lowest).nan_to_num_(0, 0)[:, None])
+        return _Tally(gains.addcmul_(weights, (loss - lowest)[:, None]), self.tries + weights, lowest)
+
+    def updated(self, weights: Tensor, gain: Tensor, worth: float) -> "_Tally":
+        gains = (self.gains * MEMORY).addcmul_(weights, gain[:, None], value=worth)
+        return _Tally(gains, weights.add(self.tries, alpha=MEMORY), self.lowest)
+
+    def choose(self, odds: Tensor, draw: Tensor) -> Tensor:
+        """A kind for each row, the likelier the higher its mean gain. Each starts with one try of average gain."""
+        average = self.gains.sum(1, keepdim=True).div_(self.tries.sum(1, keepdim=True))
+        means = (self.gains / average).nan_to_num_(0).add_(1).div_(self.tries + 1)
+        bounds = means.square_().square_().mul_(odds).cumsum_(1)
+        return (bounds < draw * bounds[:, -1:]).sum(1)
+
+
+class _State(NamedTuple):
+    best: _Best
+    tally: _Tally
+    field: Tensor
+    """With `kind`, what was last proposed."""
+    kind: Tensor
+    plans: _Plan
 
 
 @dataclass(frozen=True)
@@ -81,48 +120,42 @@ class Textures(Rule):
     """False if it goes on from another attack's point, which it then queries first in place of the opening."""
 
     def begin(self, batch: Batch, start: Tensor) -> tuple[Tensor, _State]:
-        field, zeros = (start - batch.origin) / self._scale(start), start.new_zeros(len(start))
-        record = start.new_zeros(len(start), len(self._palette(start).odds))
-        state = _State(_Best(field, zeros, record[:, :0]), field, zeros.long(), record, record, zeros + torch.inf)
+        paints, zeros = self._palette(start), start.new_zeros(len(start))
+        field, record = (start - batch.origin) / self._scale(start), start.new_zeros(len(start), len(paints.odds))
+        best, tally = _Best(field, zeros, record[:, :0]), _Tally(record, record, zeros + torch.inf)
+        state = _State(best, tally, field, zeros.long(), _planned(batch.key, 0, len(paints.opening), start.shape[1:]))
         return self._propose(0, batch, state) if self.fresh else (start, state)
 
     def step(self, number: int, batch: Batch, state: _State, seen: Seen) -> tuple[Tensor, _State]:
-        paints, tried = (
-            self._palette(batch.origin),
-            _Best(state.field, seen.loss.nan_to_num(-1e9, 1e9, -1e9), seen.logits),
-        )
-        best, lowest, weights = state.best if number else tried, state.lowest, paints.likeness[state.kind]
-        gain = (tried.loss - best.loss).clamp_(min=0)
-        if number < len(paints.opening):
-            lowest, weights = lowest.minimum(tried.loss), weights / 2
-            shift = (state.lowest - lowest).nan_to_num_(0, 0)[:, None] * state.tries
-            gains, tries = (
-                (state.gains + shift).addcmul_(weights, (tried.loss - lowest)[:, None]),
-                state.tries + weights,
-            )
+        paints, loss = self._palette(batch.origin), seen.loss.nan_to_num(-1e9, 1e9, -1e9)
+        tried, weights = _Best(state.field, loss, seen.logits), paints.likeness.index_select(0, state.kind)
+        best, later = state.best if number else tried, number - len(paints.opening)
+        gain = (loss - best.loss).clamp_(min=0)
+        if later < 0:
+            tally = state.tally.opened(weights / 2, loss)
         else:
-            worth = 2 / math.sqrt(_area(number - len(paints.opening)))
-            gains = (state.gains * 0.98).addcmul_(weights, gain[:, None], value=worth)
-            tries = weights.add_(state.tries, alpha=0.98)
+            tally = state.tally.updated(weights, gain, 2 / math.sqrt(_area(later)))
         if len(better := gain.nonzero()[:, 0]):
             rows.put(best, better, rows.take(tried, better))
-        return self._propose(number + 1, batch, _State(best, state.field, state.kind, gains, tries, lowest))
+        return self._propose(number + 1, batch, state._replace(best=best, tally=tally))
 
     def _palette(self, images: Tensor) -> Palette:
-        paints = palette(min(images.shape[2:]), bool(self.surrogates), images.device)
+        paints = palette(*images.shape[2:], bool(self.surrogates), images.device)
         return paints if self.fresh else paints._replace(opening=[])
 
     def _scale(self, images: Tensor) -> float:
         return self.threat.eps / (1 if self.threat.norm == "linf" else math.sqrt(images.shape[1:].numel()))
 
     def _propose(self, number: int, batch: Batch, state: _State) -> tuple[Tensor, _State]:
-        paints, old, (channels, height, width) = self._palette(batch.origin), state.best.field, batch.origin.shape[1:]
-        draws, later = seeding.uniform(batch.key + number, (4 + channels,)), number - len(paints.opening)
+        paints, old, shape = self._palette(batch.origin), state.best.field, batch.origin.shape[1:]
+        if number and number % AHEAD == 0:
+            state = state._replace(plans=_planned(batch.key, number, len(paints.opening), shape))
+        plan, later = _Plan._make(part[:, number % AHEAD] for part in state.plans), number - len(paints.opening)
         if later < 0:
             kind = torch.full_like(state.kind, paints.opening[number])
         else:
-            kind = _chosen(state.gains, state.tries, paints.odds, draws[:, :1])
-        field = _gratings(paints, kind, draws[:, 3:], height, width)
+            kind = state.tally.choose(paints.odds, plan.choice)
+        field = _gratings(paints, kind, plan)
         if self.threat.norm == "linf":
             field.sign_()
         elif later >= 0:
@@ -135,12 +168,14 @@ class Textures(Rule):
             point = transferred(self.surrogates, self.threat, part, start, 10 if later < 0 else 1, number)
             field[advised] = (point - part.origin) / self._scale(old)
         if later >= 0:
-            inside = _window(draws[:, 1:3], _area(later), height, width)
+            inside = plan.down * plan.across
             change = field.sub_(old).mul_(inside)
-            flipped = (kind == paints.flip) | ~change.flatten(1).any(1)  # No query is spent on the same image.
-            field = torch.where(wide(flipped), old * (-2 * inside), change).add_(old)
+            # Paint that would change nothing flips too.
+            if len(flipped := ((kind == paints.flip) | (length(change) == 0)).nonzero()[:, 0]):
+                change.index_copy_(0, flipped, torch.mul(*rows.take((old, inside), flipped)).mul_(-2))
+            field = change.add_(old)
         if self.threat.norm == "l2":
-            field = unit(field).mul_(math.sqrt(channels * height * width))
+            field = unit(field).mul_(math.sqrt(shape.numel()))
         return batch.origin.add(field, alpha=self._scale(old)), state._replace(field=field, kind=kind)
 
 
@@ -149,26 +184,24 @@ def _area(number: int) -> float:
     return 0.35 / (1 + number / 10)
 
 
-def _chosen(gains: Tensor, tries: Tensor, odds: Tensor, draw: Tensor) -> Tensor:
-    """A kind for each row, the likelier the higher its mean gain. Each starts with one try of average gain."""
-    average = (gains.sum(1, keepdim=True) + 1e-12) / (tries.sum(1, keepdim=True) + 1e-12)
-    bounds = (gains / average).add_(1).div_(tries + 1).pow_(4).mul_(odds).cumsum_(1)
-    return (bounds < draw * bounds[:, -1:]).sum(1)
+def _gratings(paints: Palette, kind: Tensor, plan: _Plan) -> Tensor:
+    waves = paints.waves.index_select(0, plan.direction.add(kind, alpha=4))[:, None, None]
+    coloured, down, across = waves.split_with_sizes([1, plan.down.shape[2], plan.across.shape[3]], 3)
+    return (plan.phases[:, :1].lerp(plan.phases, coloured) + down.mT + across).sin_()
 
 
-def _gratings(paints: Palette, kind: Tensor, draws: Tensor, height: int, width: int) -> Tensor:
-    wave = paints.waves[kind, (draws[:, 0] * 4).long()][..., None, None, None]
-    phase = torch.where(paints.coloured[kind, None], draws[:, 1:], draws[:, 1:2])[..., None, None] * (2 * math.pi)
-    pixels = torch.arange(max(height, width), device=kind.device)
-    return phase.addcmul(wave[:, 0], pixels[:height, None]).addcmul(wave[:, 1], pixels[:width]).sin_()
-
-
-def _window(draws: Tensor, area: float, height: int, width: int) -> Tensor:
-    """A mask with the image's proportions. Its centre is uniform, and it is then pushed inside."""
-    masks = []
-    for draw, side in zip(draws.T, (height, width), strict=True):
-        extent = max(round(math.sqrt(area) * side), 1)
-        first = (draw * side - extent / 2).round_().clamp_(0, side - extent)
-        offsets = torch.arange(side, device=draws.device) - first[:, None]
+def _planned(key: Tensor, first: int, opening: int, shape: torch.Size) -> _Plan:
+    """A window has the image's proportions. Its centre is uniform, and it is then pushed inside."""
+    keys = key[:, None] + torch.arange(first, first + AHEAD, device=key.device)
+    draws, masks = seeding.uniform(keys.flatten(), (4 + shape[0],)).view(len(key), AHEAD, -1), []
+    widths = [math.sqrt(_area(max(first + ahead - opening, 0))) for ahead in range(AHEAD)]
+    for draw, side in zip(draws.split(1, 2)[1:3], shape[1:], strict=True):
+        extent = draws.new_tensor([[max(round(width * side), 1)] for width in widths])
+        offsets = torch.arange(side, device=key.device) - (draw * side - extent / 2).round_().clamp_(min=0).minimum(
+            side - extent
+        )
         masks.append(((offsets >= 0) & (offsets < extent)).to(draws.dtype))
-    return masks[0][:, None, :, None] * masks[1][:, None, None]
+    phases = draws[..., 4:, None, None] * (2 * math.pi)
+    return _Plan(
+        draws[..., :1], (draws[..., 3] * 4).long(), phases, masks[0][:, :, None, :, None], masks[1][:, :, None, None]
+    )

@@ -55,18 +55,18 @@ class Evolving(Optimiser):
         super().__init__(key, centre, budget)
         self.rates = Rates.of(self.dimension, diagonal=self.diagonal)
         self.size, self.sigma = len(self.rates.weights), centre.new_ones(len(key), 1)
-        self.ps, self.pc, self.losses = (
-            torch.zeros_like(centre),
-            torch.zeros_like(centre),
-            centre.new_zeros(len(key), self.size),
-        )
-        self.draws = self.steps = centre.new_empty(len(key), self.size, 0)
+        self.ps, self.pc, self.scales = torch.zeros_like(centre), torch.zeros_like(centre), torch.ones_like(centre)
+        self.draws, self.losses = (centre.new_empty(len(key), self.size, *shape) for shape in ([self.dimension], []))
+
+    def steps(self) -> Tensor:
+        """This generation's standard normal `draws`, with the covariance's correlations but not yet its `scales`."""
+        return self.draws
 
     def ask(self) -> Tensor:
         if self.told % self.size == 0:
-            self.draws = seeding.normal(seeding.fold(self.key, self.told), (self.size, self.dimension))
-            self.steps = self.shaped()
-        return self.centre.addcmul(self.steps[:, self.told % self.size], self.sigma)
+            seeding.normal(seeding.fold(self.key, self.told), self.draws.shape[1:], out=self.draws)
+            self.shape()
+        return self.centre.addcmul(self.steps()[:, self.told % self.size] * self.scales, self.sigma)
 
     def tell(self, loss: Tensor) -> None:
         self.losses[:, self.told % self.size] = loss
@@ -76,12 +76,12 @@ class Evolving(Optimiser):
         rates, d = self.rates, self.dimension
         ranks = self.losses.argsort(dim=1, descending=True, stable=True).argsort(1)
         weights = loss.new_tensor(rates.weights)[ranks]
-        draw, step = ((weights.clamp(min=0)[:, None] @ points)[:, 0] for points in (self.draws, self.steps))
-        self.centre = self.centre.addcmul(step, self.sigma)
+        draw, step = ((weights.clamp(min=0)[:, None] @ points)[:, 0] for points in (self.draws, self.steps()))
+        self.centre = self.centre.addcmul(step * self.scales, self.sigma)
         self.ps = rates.accumulate(self.ps, rates.cs, draw)
         warm = 1 - (1 - rates.cs) ** (2 * self.told // self.size)
         steady = (self.ps.square().sum(1, keepdim=True) / (d * warm) < 2 + 4 / (d + 1)).to(loss.dtype)
-        self.pc = rates.accumulate(self.pc, rates.cc, steady * (draw if self.diagonal else step))
+        self.pc = rates.accumulate(self.pc, rates.cc, steady * step)
         self.adapt(weights, step, rates.c1 * (1 - (1 - steady) * rates.cc * (2 - rates.cc)))
         self.sigma = (self.sigma * self.growth().exp()).clamp_(1 / LARGEST, LARGEST)
 
@@ -91,8 +91,8 @@ class Evolving(Optimiser):
         expected = math.sqrt(d) * (1 - 1 / (4 * d) + 1 / (21 * d**2))
         return ((self.ps.norm(dim=1, keepdim=True) / expected - 1) * self.rates.cs / self.rates.damping).clamp_(-1, 1)
 
-    def shaped(self) -> Tensor:
-        """This generation's standard normal `draws`, given the covariance's shape."""
+    def shape(self) -> None:
+        """Make the `steps` of new draws."""
         raise NotImplementedError
 
     def adapt(self, weights: Tensor, step: Tensor, c1: Tensor) -> None:
@@ -108,6 +108,7 @@ class CMA(Evolving):
     def __init__(self, key: Tensor, centre: Tensor, budget: int) -> None:
         super().__init__(key, centre, budget)
         self.covariance, self.updates = Covariance.identity(centre), tuple[Update, ...]()
+        self.correlated: Tensor | None = None
         self.lag = math.ceil(1 / (10 * self.dimension * (self.rates.c1 + self.rates.cmu)))
         self.last_refresh = (budget - 1) // (self.lag * self.size) * self.lag * self.size
 
@@ -115,17 +116,21 @@ class CMA(Evolving):
     def values(cls, dimension: int, budget: int) -> int:
         return dimension * (100 + min(budget, 3 * dimension // 2))
 
-    def shaped(self) -> Tensor:
+    def steps(self) -> Tensor:
+        return self.draws if self.correlated is None else self.correlated
+
+    def shape(self) -> None:
         if len(self.updates) == self.lag:
             self.covariance, self.updates = self.covariance.after(self.updates), ()
-        return self.covariance.root_times(self.draws)
+        if self.told >= self.lag * self.size:
+            self.correlated = self.covariance.root_times(self.draws)
 
     def adapt(self, weights: Tensor, step: Tensor, c1: Tensor) -> None:
         if self.told > self.last_refresh:
             return  # The budget ends before this could change a sample.
         scaled = torch.where(weights > 0, weights, weights * self.dimension / self.draws.norm(dim=2).square())
         shrink = c1[:, 0] + self.rates.cmu * sum(self.rates.weights)
-        vectors = torch.cat([self.pc[:, None], self.steps], 1)
+        vectors = torch.cat([self.pc[:, None], self.steps()], 1)
         self.updates += (Update(shrink, vectors, torch.cat([c1, self.rates.cmu * scaled], 1)),)
 
 
@@ -136,19 +141,18 @@ class DiagonalCMA(Evolving):
 
     def __init__(self, key: Tensor, centre: Tensor, budget: int) -> None:
         super().__init__(key, centre, budget)
-        self.scales, self.last_step, self.trend = torch.ones_like(centre), centre, torch.zeros_like(self.sigma)
+        self.last_step, self.trend = centre, torch.zeros_like(self.sigma)
         self.two_point = self.dimension >= 300
 
     @classmethod
     def values(cls, dimension: int, budget: int) -> int:
         return 100 * dimension
 
-    def shaped(self) -> Tensor:
+    def shape(self) -> None:
         if self.two_point and self.told:
             along = self.last_step / self.scales
             along *= self.draws[:, 0].norm(dim=1, keepdim=True) / along.norm(dim=1, keepdim=True).clamp(min=TINY)
             self.draws[:, 0], self.draws[:, 1] = along, -along
-        return self.draws * self.scales[:, None]
 
     def adapt(self, weights: Tensor, step: Tensor, c1: Tensor) -> None:
         if self.two_point:
@@ -157,8 +161,8 @@ class DiagonalCMA(Evolving):
             self.trend = self.trend.lerp(lead.sign() * lead.abs().sqrt(), 0.3)
         change = (weights[:, None] @ self.draws.square_())[:, 0] - weights.sum(1, keepdim=True)
         change = c1 * (self.pc.square() - 1) + self.rates.cmu * change
+        self.last_step = step * self.scales
         self.scales = (self.scales * (math.log(2) / 2 * change).exp()).clamp_(1 / LARGEST, LARGEST)
-        self.last_step = step
 
     def growth(self) -> Tensor:
         return self.trend / (0.7 + math.log(self.dimension)) if self.two_point else super().growth()

@@ -62,8 +62,6 @@ class Covariance(NamedTuple):
 
         In thousands of dimensions C stays near the identity, and one product with it is then enough.
         """
-        if not self.dense.numel() and not self.vectors.numel():
-            return points
         size = points.norm(dim=2, keepdim=True)
         basis, diagonal, beside = [points / size], [], []
         residual, ratio, gap = torch.ones_like(size), torch.zeros_like(size), torch.zeros_like(size)

@@ -80,11 +80,12 @@ class DifferentialEvolution(Optimiser):
         if self.told < self.SIZE:
             self.candidate = self.normal().add_(self.centre)
             return self.candidate
-        draws = seeding.uniform(seeding.fold(self.key, self.told), (3 + self.dimension,))
+        draws = seeding.uniform(key := seeding.fold(self.key, self.told), (3,))
         chosen = torch.cat([(draws[:, :2] * self.SIZE).long(), self.losses.argmax(1, keepdim=True)], 1)
-        first, second, best = self.members[torch.arange(len(chosen), device=chosen.device)[:, None], chosen].unbind(1)
+        chosen += torch.arange(len(chosen), device=chosen.device)[:, None] * self.SIZE
+        first, second, best = (self.members.flatten(0, 1).index_select(0, column) for column in chosen.T)
         parent = self.members[:, self.told % self.SIZE]
-        crossed = draws[:, 3:].round_().scatter_(1, (draws[:, 2:3] * self.dimension).long(), 1.0)
+        crossed = seeding.coins(~key, self.dimension).float().scatter_(1, (draws[:, 2:] * self.dimension).long(), 1.0)
         self.candidate = parent.addcmul(first.sub_(second).add_(best).sub_(parent), crossed, value=0.8)
         return self.candidate.clamp_(-LARGEST, LARGEST)
 
