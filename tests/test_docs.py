@@ -21,5 +21,5 @@ def test_the_examples_run(name, capsys, monkeypatch):
 
 
 def test_the_catalogue_is_complete():
-    page = (ROOT / "docs" / "attacks.md").read_text("utf-8")
+    page = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("attacks.md", "queries.md"))
     assert [name for name in CATALOGUE if f"| `{name}` |" not in page] == []
