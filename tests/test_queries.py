@@ -1,6 +1,7 @@
 """Query attacks: what the victim sees and may be, what is counted, and each algorithm's own rules."""
 
 import json
+import random
 import re
 from pathlib import Path
 
@@ -92,6 +93,9 @@ FORMS = {
     "arrays": on_arrays,
     "a list of arrays": lambda model: lambda x: [on_arrays(model)(x)],
     "rows of arrays": lambda model: lambda x: list(on_arrays(model)(x)),
+    "a reused buffer": lambda model: lambda x, buffer=torch.empty(10, 10): buffer[: len(x)].copy_(model(x)),  # noqa: B008
+    "a client that draws": lambda model: lambda x: (random.random(), model(x))[1],
+    "at most nine": lambda model: lambda x: model(x[:9]),
     "one at a time": lambda model: lambda x: model(x.reshape(1, 3, 6, 6)),
 }
 
@@ -132,6 +136,29 @@ def test_scores_that_never_move_are_inconclusive():
     assert a3d.evaluate(one_hot, data, eps=0.06, attack="rays", budget=40).conclusive
 
 
+def test_a_random_victim_is_averaged_within_the_budget():
+    model, data = linear(n=4)
+    victim = Watched(lambda x: model(x.reshape(1, -1)) + 0.01 * torch.randn(1, 10))
+    result = a3d.evaluate(victim, data, eps=0.2, attack="auto-query", budget=210)
+    assert result.random and result.queries.tolist() == [200] * 4 and result.robust_accuracy < 0.5
+    assert sum(len(batch) for batch in victim.shown if len(batch) == 1) == result.forwards.sum()
+
+
+def test_the_default_attack_falls_back_to_queries_on_a_numpy_model():
+    model, data = linear(n=4)
+    weight, bias = (tensor.detach().numpy() for tensor in model[1].parameters())
+    result = a3d.evaluate(lambda x: np.asarray(x).reshape(len(x), -1) @ weight.T + bias, data, eps=0.3)
+    assert not result.robust.any() and not any("softmax" in finding for finding in result.findings)
+
+
+def test_surrogates_work_on_a_single_row_of_pixels_and_need_a_victims_scores():
+    model, data = linear(3, (3, 1, 7), 3)
+    options = {"eps": 0.5, "attack": "auto-query", "surrogates": model}
+    assert a3d.evaluate(model, data, **options).queries.tolist() == [1, 1, 1]
+    with pytest.raises(a3d.InputError, match="gives scores"):
+        a3d.evaluate(lambda x: model(x).argmax(1), data, **options)
+
+
 def test_a_victim_that_is_secretly_random_is_inconclusive():
     (model, data), generator = linear(n=10), np.random.default_rng(0)
 
@@ -156,7 +183,7 @@ def test_an_onnx_file_gives_the_result_of_its_module(form, capsys):
     torch.onnx.export(exported, (example[:4],), "Net.ONNX", input_names=["x"], dynamic_axes=axes, dynamo=False)
     np.savez("data.npz", images=images, labels=labels)
     flags = "--model Net.ONNX --data data.npz --eps 0.06 --attack auto-query --budget 60 --out run"
-    assert main(["evaluate", *flags.split()]) == 0 and "within 60 queries" in capsys.readouterr().out
+    assert main(["evaluate", *flags.split()]) == 0 and "budget of 60" in capsys.readouterr().out
     assert same(a3d.load("run"), a3d.evaluate(model, (images, labels), eps=0.06, attack="auto-query", budget=60))
 
 
@@ -190,7 +217,7 @@ def test_images_are_scheduled_to_fit_memory(monkeypatch):
     expected = a3d.evaluate(model, data, **options)
     monkeypatch.setattr(devices, "search_memory", lambda device: 700_000)
     assert same(a3d.evaluate(victim := Watched(model), data, **options), expected)
-    assert max(map(len, victim.shown[2:-1])) == 3
+    assert max(map(len, victim.shown[2:-2])) == 3
 
 
 def test_the_statistics_count_as_the_paper_does_and_charge_failures():

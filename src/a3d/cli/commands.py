@@ -55,9 +55,11 @@ def summary(result: Any) -> list[str]:
 def _queries(spent: QueryStatistics | None) -> list[str]:
     if spent is None or spent.success_rate is None:
         return []
-    successes = f", in a median of {spent.median:,.0f} and a mean of {spent.mean:,.1f}" if spent.success_rate else ""
+    successes = (
+        f", in a median of {spent.median:,.0f} and a mean of {spent.mean:,.1f} queries" if spent.success_rate else ""
+    )
     return [
-        f"Broke {percent(spent.success_rate)} of {spent.attacked} images within {spent.budget:,} queries{successes}",
+        f"Broke {percent(spent.success_rate)} of {spent.attacked} images on a budget of {spent.budget:,}{successes}",
         f"Charged mean: {spent.charged_mean:,.1f} queries. Outside the budget the model saw {spent.outside:,} images",
     ]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -51,7 +52,7 @@ def borrow(
         with nn.modules.module.register_module_forward_pre_hook(meet), torch.no_grad(), devices.full_precision(device):
             model, reply, meter = _first_pass(model, image, device, dtype)
         labels_only = reply.numel() == 1 and not reply.is_floating_point()
-        scores = (votes(reply, labels + 1) if labels_only else reply.float()).to(device)
+        scores = (votes(reply, labels + 1) if labels_only else reply.float()).to(device, copy=True)
         if scores.ndim != 2 or len(scores) != 1 or scores.shape[1] < 2:
             raise InputError(
                 f"The model gave an output of shape {tuple(scores.shape)} for one image. It must give one row per "
@@ -84,6 +85,9 @@ def _first_pass(
     def on_arrays(images: Tensor) -> Any:
         return model(images.detach().cpu().numpy())
 
+    def detached(images: Tensor) -> Any:
+        return model(images.detach())
+
     errors = []
     for function in [model] if isinstance(model, nn.Module) else [model, on_arrays]:
         try:
@@ -91,7 +95,8 @@ def _first_pass(
                 output = function(image.to(device, dtype, copy=True))
                 with blaming("The model's output is not an array of numbers", "Give scores, or class numbers."):
                     scores_of(output)
-            return function, reply_of(output), meter
+            outside = isinstance(output, np.ndarray) and not meter.values and function is model
+            return detached if outside else function, reply_of(output), meter
         except InputError:
             raise
         except Exception as error:

@@ -88,7 +88,7 @@ class Classifier:
     """The layout of images in which it should run fastest."""
 
     def __call__(self, images: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
-        # The copy shields the images from models that work in place.
+        # The copies shield images and scores from models that work in place, or reuse a buffer.
         images = images.to(self.dtype, copy=True, memory_format=layout)
         try:
             reply = reply_of(self.model(images)).to(self.device)
@@ -96,7 +96,7 @@ class Classifier:
             if devices.out_of_memory(error):
                 raise
             raise ModelError(f"The model failed on {len(images)} images ({described(error)}).") from error
-        scores = votes(reply, self.classes) if self.labels_only else reply.float()
+        scores = votes(reply, self.classes) if self.labels_only else reply.to(torch.float32, copy=True)
         if scores.shape != (len(images), self.classes):
             raise ModelError(
                 f"The model gave an output of shape {tuple(reply.shape)} for {len(images)} images. "

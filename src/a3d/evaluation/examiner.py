@@ -163,13 +163,17 @@ def examining(
         if classifier.labels_only and attack.needs_scores:
             raise InputError("The model gives only labels, and this attack needs scores. Use auto-query or rays.")
         bill = Bill.empty(len(images), device)
-        seen = habits(classifier, images[:4].floats(device), bill) if attack.white_box else queried(classifier, images)
+        seen = (
+            habits(classifier, images[:4].floats(device), bill)
+            if attack.white_box
+            else queried(classifier, images, bill)
+        )
         verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
         if seen.replies is None or seen.random:
             classes = classifier.batcher.map(
                 lambda part: verifier.classify(images[part].floats(device)).cpu(), len(images)
             )
-            bill.forwards[0] += 1
+            bill.forwards[: 1 if seen.replies is None else None] += 1
         else:
             classes = classifier.decide(seen.replies)[:, None]
         bill.forwards.add_(verifier.draws)

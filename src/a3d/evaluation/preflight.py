@@ -12,6 +12,9 @@ from a3d.core.classifier import Classifier, finite, spread, unmasked
 from a3d.core.errors import InputError, ModelError
 from a3d.data.images import Images
 
+REPEATS = 16
+"""Equal replies to one image, after which a model that draws random numbers is not taken for random."""
+
 
 class Habits(NamedTuple):
     random: bool
@@ -24,7 +27,7 @@ class Habits(NamedTuple):
 
     def findings(self) -> list[str]:
         notes = {
-            "The model is random: gradients were averaged, and examples judged on fresh draws.": self.random,
+            "The model is random: its passes were averaged, and examples judged on fresh draws.": self.random,
             "The model fails on a batch, or its scores depend on it: each image was shown alone.": self.solitary,
         }
         return [note for note, applies in notes.items() if applies]
@@ -55,23 +58,30 @@ def habits(classifier: Classifier, images: Tensor, bill: Bill) -> Habits:
     return Habits(random, solitary, unmasked(classifier.scores(images.addcmul(noise, widths).clamp_(0, 1))).cpu())
 
 
-def queried(classifier: Classifier, images: Images) -> Habits:
-    """What one query for each clean image shows. The first has been made; a random model is asked no more here."""
-    size, rest = classifier.batcher.size, images[1:]
+def queried(classifier: Classifier, images: Images, bill: Bill) -> Habits:
+    """What one query for each clean image shows. The first has been made. No later batch is larger than these."""
+    rest, first, largest, random, solitary = images[1:], finite(classifier.first), 1, False, False
 
     def scores(part: slice) -> Tensor:
+        nonlocal largest, solitary
+        pixels = rest[part].floats(classifier.device)
         try:
-            return classifier.exact(rest[part].floats(classifier.device)).cpu()
+            replies = classifier.exact(pixels).cpu()
         except ModelError:
             if part.start or classifier.batcher.size == 1:
                 raise
-            classifier.batcher.size = 1
+            classifier.batcher.size, solitary = 1, True
             return scores(part)
+        largest = max(largest, len(pixels))
+        return replies
 
-    replies = finite(classifier.first).cpu()
-    if len(rest) and not classifier.drew:
-        replies = torch.cat([replies, classifier.batcher.map(scores, len(rest))])
-    return Habits(classifier.drew, classifier.batcher.size == 1 < size, unmasked(replies[:4]), replies)
+    for _ in range(REPEATS * classifier.drew):  # The draw may be a client's, and have no part in the answer.
+        bill.forwards[0] += 1
+        if random := not alike(first, classifier.exact(images[:1].floats(classifier.device)), 1e-5):
+            break
+    replies = torch.cat([first.cpu(), *([classifier.batcher.map(scores, len(rest))] if len(rest) else [])])
+    classifier.batcher.size = min(classifier.batcher.size, largest)
+    return Habits(random, solitary, unmasked(replies[:4]), replies)
 
 
 def alike(a: Tensor, b: Tensor, share: float) -> bool:

@@ -116,8 +116,9 @@ class Evaluation:
     def reasons(self) -> list[str]:
         """Why the robust accuracy may be too high, if there is a sign of that."""
         bill, reasons = self.outcome.bill, []
-        flat = int((self.robust & (bill.queries > 1) & (bill.blanks == bill.queries - 1)).sum())
-        if flat and not self.attack.white_box:
+        flat = int((self.robust & (bill.queries >= 10) & (bill.blanks == bill.queries - 1)).sum())
+        room = not self.threat.bits or self.threat.eps * 255 > 0.999
+        if flat and room and not self.attack.white_box:
             reasons.append(
                 f"The model's scores never changed on {flat} of the images that count as robust. "
                 "Give unrounded scores, or give labels and use auto-query or rays."

@@ -31,12 +31,14 @@ class Surrogates(NamedTuple):
 def consulting(models: Sequence[Model], examiner: Examiner) -> Iterator[Surrogates]:
     """Borrow the models. Their passes are no queries, and go on bills of their own."""
     victim, oracles, names = examiner.classifier, [], []
+    if models and victim.labels_only:
+        raise InputError("Surrogates help only against a model that gives scores. Leave them out.")
     with ExitStack() as stack:
         for number, model in enumerate(models, 1):
             probe, bill = examiner.probe(), Bill.empty(len(examiner.images), victim.device)
             try:
                 classifier = stack.enter_context(borrow(model, probe.origin[:1], victim.classes, victim.device))
-                if classifier.classes != victim.classes and not victim.labels_only:
+                if classifier.classes != victim.classes:
                     raise InputError(f"It has {classifier.classes} classes, and the model has {victim.classes}.")
                 oracles.append(prepare(classifier, probe, bill, random=classifier.drew))
                 oracles[-1].evaluate(probe, probe.origin, hinge, gradient=True)

@@ -92,7 +92,7 @@ class Trail(TorchFunctionMode):
         """The first stage that makes the model's decisions, or None if the `output` of this pass is as good."""
         for stage, scores in enumerate(self.stages):
             if _ranks_alike(scores, output):
-                if output.requires_grad and _proportional(scores, output):
+                if (output.requires_grad or not scores.requires_grad) and _proportional(scores, output):
                     return None
                 if self._decides(stage, rerun):
                     return stage

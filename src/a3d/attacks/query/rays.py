@@ -8,8 +8,10 @@ from torch import Tensor
 
 from a3d.attacks.attack import Job
 from a3d.attacks.goal import Batch, Found
+from a3d.attacks.loop import Keep
 from a3d.attacks.query.base import Proposing, Query
 from a3d.attacks.query.solo import Offsets, Run
+from a3d.core.errors import InputError
 from a3d.core.spec import Positive
 
 
@@ -41,6 +43,8 @@ class RayS(Query):
     """The L2 length at which a bisection ends."""
 
     def spend(self, job: Job, queries: int) -> Found:
+        if job.keep is Keep.STRONGEST:
+            raise InputError("rays searches outside the ball, so it cannot serve as an objective. Use auto-query.")
         size = job.batch.origin[0].numel()
 
         def make(batch: Batch, start: Tensor) -> Offsets:

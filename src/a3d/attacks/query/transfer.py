@@ -26,7 +26,11 @@ def transferred(
     draws, momentum = random.Random(salt), torch.zeros_like(point)
     for _ in range(steps):
         for surrogate in surrogates:
-            margins = [int(draws.random() * (CROP * side + 1)) for side in point.shape[2:] for _ in range(2)]
+            margins = [
+                min(int(draws.random() * (CROP * side + 1)), (side - 1) // 2)
+                for side in point.shape[2:]
+                for _ in range(2)
+            ]
             oracle = surrogate.draft().soft(0.3)
             oracle = replace(oracle, view=partial(_cropped, oracle.view, margins))
             momentum += unit(oracle.evaluate(batch, point, loss, gradient=True).gradient)
