@@ -22,7 +22,12 @@ from a3d.core import devices
 from a3d.evaluation.queries import QueryStatistics
 
 MAIN = ["auto-query", "square", "bandits", "parsimonious", "rays", "dfo-c-cma:tiles=3", "dfo-d-de", "dfo-c-powell"]
-ALL = [*MAIN[:5], *PRESETS, "tiled-noise", "dfo:problem=sigmoid,start=noise,loss=cw"]
+ALL = [
+    *MAIN[:5],
+    *(name for name in PRESETS if "dfo" in name),
+    "tiled-noise",
+    "dfo:problem=sigmoid,start=noise,loss=cw",
+]
 PLUGGED = "dfo:optimizer=nevergrad.twopointsde"
 
 

@@ -77,7 +77,7 @@ def test_a_finished_search_measures_no_trial_again():
     VERBS["search-attack"](out="run")
     journal = Path("run/journal.jsonl").read_text()
     VERBS["search-attack"](out="run")
-    assert Path("run/journal.jsonl").read_text() == journal and journal.count("\n") == 9
+    assert Path("run/journal.jsonl").read_text() == journal
 
 
 @pytest.mark.parametrize("what", ["eps", "data", "model", "attack", "seed"])

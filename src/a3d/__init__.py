@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         search_attack,
         show_progress,
         sweep_tiles,
+        tabulate,
         train,
     )
 
@@ -31,6 +32,7 @@ __all__ = [
     "search_attack",
     "show_progress",
     "sweep_tiles",
+    "tabulate",
     "train",
 ]
 

@@ -10,23 +10,27 @@ import torch
 from torch import nn
 
 from a3d.attack_search import search as attack_search
-from a3d.attack_search.search import AttackSearch
+from a3d.attack_search.result import AttackSearch
 from a3d.core import devices, seeding
 from a3d.core.borrow import home
 from a3d.core.classifier import Model
+from a3d.core.errors import InputError
 from a3d.core.options import (
     EvaluateOptions,
     Options,
     SearchArchitectureOptions,
     SearchAttackOptions,
     SweepTilesOptions,
+    TabulateOptions,
     TrainOptions,
 )
 from a3d.data import sources as data_sources
 from a3d.evaluation import evaluate as evaluation
 from a3d.evaluation import sweep
+from a3d.evaluation import tabulate as tables
 from a3d.evaluation.result import Evaluation
 from a3d.evaluation.sweep import TileSweep
+from a3d.evaluation.tabulate import Table
 from a3d.models import sources as model_sources
 from a3d.models.blueprint import resolve_architecture
 from a3d.models.genotype import Genotype as Genotype
@@ -62,7 +66,7 @@ def evaluate(model: Any, data: Any, **options: Any) -> Evaluation:
     """Measure the robust accuracy of `model` on `data`."""
     with _running(spec := EvaluateOptions(**options)):
         model, device = _placed(model, spec)
-        surrogates = [model_sources.load(source) for source in spec.surrogates]
+        surrogates = [model_sources.load(source) for source in spec.surrogates or ()]
         return evaluation.evaluate(model, data_sources.load(data, "test"), spec, device, surrogates)
 
 
@@ -76,10 +80,23 @@ def sweep_tiles(model: Any, data: Any, **options: Any) -> TileSweep:
 
 @_taking(SearchAttackOptions)
 def search_attack(model: Any, data: Any, **options: Any) -> AttackSearch:
-    """Search for the attack sequences that break `model` most, and most cheaply."""
+    """Search for the attack sequences that break `model`, or a list of models, most and most cheaply."""
     with _running(spec := SearchAttackOptions(**options)):
-        model, device = _placed(model, spec)
-        return attack_search.search_attack(model, data_sources.load(data, "test"), spec, device)
+        models = [_placed(source, spec) for source in _named(model).values()]
+        return attack_search.search_attack(models, data_sources.load(data, "test"), spec)
+
+
+@_taking(TabulateOptions)
+def tabulate(model: Any, data: Any, **options: Any) -> Table:
+    """Measure a list of attacks on a list of models, or on a dict of them by name."""
+    with _running(spec := TabulateOptions(**options)):
+        models = {name: _placed(source, spec) for name, source in _named(model).items()}
+        images = data_sources.load(data, "test")
+
+        def entry(name: str, **settings: Any) -> Evaluation:
+            return evaluate(models[name][0], images, **settings | {"device": models[name][1]})
+
+        return tables.tabulate(list(models), spec, entry)
 
 
 @_taking(SearchArchitectureOptions)
@@ -102,6 +119,7 @@ def load(folder: str | Path) -> Any:
     kinds: dict[str, Any] = {
         "evaluate": Evaluation,
         "sweep-tiles": TileSweep,
+        "tabulate": Table,
         "search-attack": AttackSearch,
         "search-architecture": ArchitectureSearch,
         "train": Training,
@@ -117,6 +135,16 @@ def _running(options: Options) -> Iterator[None]:
         yield
     if options.out:
         write_report(options.out)
+
+
+def _named(models: Any) -> dict[str, Any]:
+    """One model or several, each under its key, its source's text, or its number."""
+    if not isinstance(models, dict):
+        listed = enumerate(models if isinstance(models, list | tuple) else [models], 1)
+        models = {str(model) if isinstance(model, str | Path) else f"model {at}": model for at, model in listed}
+    if not models:
+        raise InputError("The list of models is empty. Give at least one.")
+    return {str(name): model for name, model in models.items()}
 
 
 def _placed(source: Any, options: Options) -> tuple[Model, torch.device]:

@@ -1,108 +1,102 @@
 """`search_attack`: find the sequences that are best in strength and cost, then measure them on unseen images."""
 
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
+from collections.abc import Sequence as Several
+from contextlib import ExitStack
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from a3d.attack_search.cover import Cover
+from a3d.attack_search.ledger import Ledger
+from a3d.attack_search.result import AttackSearch, Trial
 from a3d.attack_search.space import SequenceSpace
-from a3d.attacks.access.oracle import Bill, Oracle
-from a3d.attacks.attack import Attack, resolve
-from a3d.core import events, rows, seeding
+from a3d.attacks import Cell, Sequence
+from a3d.attacks.attack import resolve
+from a3d.core import events, seeding
 from a3d.core.classifier import Model
 from a3d.core.errors import InputError
 from a3d.core.options import SearchAttackOptions
-from a3d.core.statistics import wilson
 from a3d.core.threat import Threat
 from a3d.data.images import Images
-from a3d.evaluation.examiner import Examiner, examining
-from a3d.runtime.files import Record
-from a3d.search.driver import Objectives, front, search
+from a3d.evaluation.examiner import examining
+from a3d.search.driver import Objectives, Searcher, front, search
+from a3d.search.methods import searcher
+
+BASELINES = ("fgsm", "pgd:steps=7", "cw:steps=50,searches=1", "apgd:steps=50")
+"""The paper's FGSM, PGD-7, CW-50 and MI-50."""
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One attack's result on `n` images."""
-
-    attack: Attack
-    robust_accuracy: float
-    passes: float
-    """Forward and backward passes per image."""
-    clean_accuracy: float
-    n: int
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return wilson(self.robust_accuracy, self.n)
-
-    def record(self) -> Record:
-        return vars(self) | {"attack": self.attack.model_dump(mode="json"), "interval": self.interval}
-
-    @classmethod
-    def load(cls, record: Record) -> "Trial":
-        return cls(resolve(record["attack"]), *(record[field.name] for field in fields(cls)[1:]))
-
-
-@dataclass(frozen=True, repr=False)
-class AttackSearch:
-    trials: list[Trial]
-    """Every attack that was tried, in order, on the search's half of the images."""
-    front: list[Trial]
-    """The Pareto front of those, strongest first, measured again on the other half."""
-
-    @property
-    def best(self) -> Attack:
-        """The strongest attack on the search's half; of equals, the cheapest."""
-        return self.front[0].attack
-
-    def __repr__(self) -> str:
-        best = self.front[0]
-        return f"AttackSearch(best {self.best}: robust {best.robust_accuracy:.1%} on {best.n} unseen images)"
-
-    @classmethod
-    def load(cls, folder: Path, record: Record) -> "AttackSearch":
-        return cls(*([Trial.load(trial) for trial in record[name]] for name in ("trials", "front")))
-
-
-def search_attack(model: Model, data: Images, options: SearchAttackOptions, device: torch.device) -> AttackSearch:
-    from a3d.search.evolution import Nsga2  # pymoo takes half a second to import.
-
-    images, threat = data.first(options.n, options.seed), Threat(options.norm, options.eps)
+def search_attack(
+    models: Several[tuple[Model, torch.device]], data: Images, options: SearchAttackOptions
+) -> AttackSearch:
+    images, threat, space = (
+        data.first(options.n, options.seed),
+        Threat(options.norm, options.eps),
+        SequenceSpace.of(options),
+    )
     if len(images) < 2:
         raise InputError("A search needs at least two images: it searches on one half and reports on the other.")
-    space = SequenceSpace(options.cells, options.steps)
-    space.decode([0] * len(space.sizes)).check(threat)
-    seen, unseen = seeding.permutation(len(images), options.seed).tensor_split(2)
-    with (
-        examining(model, images, threat, device=device, seed=options.seed, batch_size=options.batch_size) as examiner,
-        examiner.run(options.out, {"verb": "search-attack"} | options.settings()) as run,
-    ):
-        oracle = examiner.oracle()
-        searcher = Nsga2(space.sizes, 2, max(4, min(20, options.trials // 4)), options.seed)
-        tried = search(space, searcher, lambda attack: _measure(examiner, oracle, attack, seen), options.trials, run)
-
-        def described(attack: Attack, objectives: Objectives, half: Tensor) -> Trial:
-            return Trial(attack, objectives[0], objectives[1], float(examiner.clean[half].double().mean()), len(half))
-
-        best, kept = front(tried), []
-        for trial in best:
-            kept.append(described(trial.candidate, _measure(examiner, oracle, trial.candidate, unseen), unseen))
-            events.progress("Measuring the front", len(kept), len(best))
-        result = AttackSearch([described(trial.candidate, trial.objectives, seen) for trial in tried], kept)
+    if not threat.eps:
+        raise InputError("With an eps of 0 every attack is alike. Give the ball's radius, such as 8/255.")
+    halves = seeding.permutation(len(images), options.seed).tensor_split(2)
+    with ExitStack() as stack:
+        first, *others = examiners = [
+            stack.enter_context(
+                examining(model, images, threat, device=device, seed=options.seed, batch_size=options.batch_size)
+            )
+            for model, device in models
+        ]
+        settings = {"verb": "search-attack", "other_models": [other.fingerprint() for other in others]}
+        run = stack.enter_context(first.run(options.out, settings | options.settings()))
+        ledger = Ledger([replace(examiner, surveyed=halves[0].sort().values) for examiner in examiners], run)
+        seen, unseen = map(ledger.cases, halves)
+        trials = _trials(space, ledger, seen, options)
+        limit = options.max_passes or torch.inf
+        AttackSearch(list(trials.values()), [], []).within(limit)
+        best = front({attack: (t.robust_accuracy, t.passes) for attack, t in trials.items() if t.passes <= limit})
+        usual = [
+            Sequence(cells=(Cell(attack=attack),)) for attack in map(resolve, BASELINES) if threat.norm in attack.norms
+        ]
+        measured = []
+        for attack in [*best, *usual]:
+            measured.append(_measure(ledger, attack, unseen))
+            events.progress("Measuring the front", len(measured), len(best) + len(usual))
+        result = AttackSearch(list(trials.values()), measured[: len(best)], measured[len(best) :])
         if run.folder:
             result.best.save(run.folder / "attack.json")
-        record = {name: [trial.record() for trial in trials] for name, trials in vars(result).items()}
-        summary = {"n": len(images), "threat": vars(threat)}
-        run.finish("search-attack", summary | record | {"seconds": sum(trial.seconds for trial in tried)})
+            for number, attack in enumerate(best):
+                attack.save(run.folder / "front" / f"{number:02}.json")
+        record = {name: [trial.record() for trial in group] for name, group in vars(result).items()}
+        run.finish("search-attack", {"n": len(images), "threat": vars(threat), "seconds": ledger.seconds} | record)
     return result
 
 
-def _measure(examiner: Examiner, oracle: Oracle, attack: Attack, positions: Tensor) -> Objectives:
-    """Robust accuracy, and passes per image."""
-    oracle = replace(oracle, bill=Bill.empty(len(examiner.images), examiner.classifier.device))
-    with seeding.seeded(examiner.seed, examiner.classifier.device, 1):
-        parts = positions.tensor_split(min(len(examiner.shards()), len(positions)))
-        outcome = rows.concat([examiner.examine(attack, oracle, part) for part in parts])
-    passes = outcome.bill.forwards + outcome.bill.backwards
-    return float(outcome.robust_share.double().mean()), float(passes.double().mean())
+def _trials(space: SequenceSpace, ledger: Ledger, cases: Tensor, options: SearchAttackOptions) -> dict[Sequence, Trial]:
+    trials: dict[Sequence, Trial] = {}
+    cover = Cover(space, ledger, cases, options.max_passes, options.seed)
+    population = options.population or max(4, min(20, options.trials // 4))
+
+    def begin(attempt: int) -> Searcher:
+        if options.method == "cover":
+            return cover
+        return searcher(options.method, space.sizes, population, options.seed + 2**32 * attempt)
+
+    def objectives(attack: Sequence) -> Objectives:
+        """An attack that costs too much counts as weaker than any other, the more so the more it costs."""
+        trial = trials[attack] = _measure(ledger, attack, cases)
+        excess = trial.passes / (options.max_passes or torch.inf)
+        return (trial.robust_accuracy if excess <= 1 else excess, trial.passes)
+
+    search(space, begin, objectives, options.trials)
+    return trials
+
+
+def _measure(ledger: Ledger, attack: Sequence, cases: Tensor) -> Trial:
+    effect, models = ledger.measure(attack, cases), len(ledger.examiners)
+    robust = (ledger.clean & ~effect.broken)[cases].double()
+    passes, clean, seconds = (
+        float(values[cases].double().mean()) for values in (effect.passes, ledger.clean, effect.seconds)
+    )
+    by_model = robust.view(models, -1).mean(1).tolist()
+    return Trial(attack, float(robust.mean()), passes, clean, len(robust) // models, by_model, seconds, ledger.passes)

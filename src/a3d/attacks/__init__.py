@@ -1,7 +1,8 @@
 """The attacks. Each is a frozen spec: `a3d.evaluate(..., attack=PGD(steps=10))`."""
 
+from a3d.attacks import policies as policies
 from a3d.attacks.attack import Attack
-from a3d.attacks.auto.attack import Auto
+from a3d.attacks.auto.attack import Auto, Climbing
 from a3d.attacks.gradient.recipes import APGD, APGDT, CW, DDN, FAB, FGSM, FMN, MIFGSM, MT, PGD
 from a3d.attacks.protocol import AutoAttack
 from a3d.attacks.query.auto import AutoQuery
@@ -30,6 +31,7 @@ __all__ = [
     "AutoQuery",
     "Bandits",
     "Cell",
+    "Climbing",
     "Parsimonious",
     "RayS",
     "Sequence",

@@ -6,6 +6,14 @@ import torch
 from torch import Tensor
 
 from a3d.core import rows, seeding
+from a3d.core.threat import Threat
+
+
+class Fence(NamedTuple):
+    """A ball that holds every point, when an attack's own ball lies around something else than the clean image."""
+
+    centre: Tensor
+    threat: Threat
 
 
 class Batch(NamedTuple):
@@ -22,6 +30,7 @@ class Batch(NamedTuple):
     targeted: bool = False
     rival: Tensor | None = None
     """A class to steer towards. Leaving `label` for any class still counts."""
+    fence: Fence | None = None
 
     def margin(self, scores: Tensor) -> Tensor:
         """Positive where the attack has succeeded, in units of the scores."""

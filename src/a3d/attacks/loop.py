@@ -75,8 +75,11 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
     for number in range(first, rule.steps + 1):
         if not len(live.position):
             break
+        if fence := live.batch.fence:
+            live = live._replace(point=fence.threat.project(live.point, fence.centre))
         shown = live.point if rule.gradients else live.point.nan_to_num().clamp_(0, 1)  # A query is a valid image.
         shown = rule.threat.snap(shown, live.batch.origin, bounded=rule.bounded(number))
+        shown = fence.threat.snap(shown, fence.centre) if fence else shown
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
         broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
         if not rule.gradients:

@@ -1,12 +1,16 @@
 """Attacks in a row, as attack search builds them (Sun et al., section 3.2)."""
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
+from torch import Tensor
 
+from a3d.attacks.access.oracle import Oracle
 from a3d.attacks.attack import ALL_NORMS, Attack, Job, resolve
-from a3d.attacks.goal import Found
+from a3d.attacks.goal import Fence, Found
 from a3d.core.spec import Spec
 from a3d.core.threat import Threat
 
@@ -16,13 +20,20 @@ class Cell(Spec):
 
     attack: Annotated[SerializeAsAny[Attack], BeforeValidator(resolve)]
     magnitude: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The radius of its ball, as a share of eps."""
+    """How far it may go from where it begins, as a share of eps. At 1, it has the whole ball."""
     restart: bool = True
     """Whether it begins anew, or goes on from the point of the cell before."""
 
     def __str__(self) -> str:
         notes = [f"{self.magnitude:g} eps"] * (self.magnitude < 1) + ["continued"] * (not self.restart)
         return f"{self.attack} ({', '.join(notes)})" if notes else str(self.attack)
+
+    def run(self, job: Job, last: Tensor | None) -> Found:
+        """Attack, going on from the points `last` if there are any."""
+        batch = job.batch
+        if last is not None and self.magnitude < 1:
+            batch = batch._replace(origin=last, fence=Fence(batch.origin, job.threat))
+        return self.attack.run(replace(job, threat=job.threat.scaled(self.magnitude), batch=batch, start=last))
 
 
 class Sequence(Attack):
@@ -35,13 +46,30 @@ class Sequence(Attack):
     def __str__(self) -> str:
         return " > ".join(map(str, self.cells))
 
+    def salted_cells(self) -> Iterator[tuple[int, Cell]]:
+        """Each cell with the salt of its draws, which depends only on the cells since the last restart.
+
+        So those cells do the same to an image in any sequence. Only a repetition within one draws anew.
+        """
+        used, salt = set[int](), 0
+        for cell in self.cells:
+            salt = 0 if cell.restart else salt
+            while (salt := int(hashlib.sha256(f"{salt} {cell}".encode()).hexdigest()[:15], 16)) in used:
+                pass
+            used.add(salt)
+            yield salt, cell
+
+    def survey(self, probe: Job) -> Oracle:
+        for attack in dict.fromkeys(cell.attack for cell in self.cells):
+            probe = replace(probe, oracle=attack.survey(probe))
+        return probe.oracle
+
     def run(self, job: Job) -> Found:
         found, last = Found.nothing(job.batch), job.begin(random=False).clone()
-        for number, cell in enumerate(self.cells):
+        for salt, cell in self.salted_cells():
             if not len(standing := job.open(found)):
                 break
-            part = replace(job.subset(standing).salted(number), threat=job.threat.scaled(cell.magnitude))
-            result = cell.attack.run(replace(part, start=None if cell.restart else last[standing]))
+            result = cell.run(job.subset(standing).salted(salt), None if cell.restart else last[standing])
             found.absorb(standing, result)
             last[standing] = result.point
         return found

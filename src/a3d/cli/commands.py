@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from a3d import api
-from a3d.attacks.attack import CATALOGUE, PRESETS
+from a3d.attack_search.space import OPERATIONS
+from a3d.attacks.attack import CATALOGUE, PRESETS, resolve
 from a3d.attacks.losses import LOSSES
 from a3d.data.sources import NAMES
 from a3d.evaluation.queries import QueryStatistics
@@ -40,12 +41,20 @@ def summary(result: Any) -> list[str]:
                 *result.findings,
                 *(f"Inconclusive: {reason}" for reason in result.reasons),
             ]
+        case api.Table():
+            rows = [f"{percent(e.robust_accuracy):>8} {e.passes:8.1f}  {e.attack} on {e.model}" for e in result.entries]
+            doubts = [f"Inconclusive, {e.attack} on {e.model}: {why}" for e in result.entries for why in e.reasons]
+            return [f"On {result.n} images:", "  Robust   Passes  Attack and model", *rows, *doubts]
         case api.TileSweep():
             rows = [f"{shot.eps:8.4g} {shot.tiles:6} {percent(shot.success_rate):>8}" for shot in result.shots]
             return [f"Of {result.attacked} images that were classified right:", "     eps  Tiles   Fooled", *rows]
         case api.AttackSearch():
-            rows = [f"{percent(t.robust_accuracy):>8} {t.passes:8.1f}  {t.attack}" for t in result.front]
-            return [f"The Pareto front on {result.front[0].n} unseen images:", "  Robust   Passes  Attack", *rows]
+            rows, usual = (
+                [f"{percent(t.robust_accuracy):>8} {t.passes:8.1f}  {t.attack}" for t in trials]
+                for trials in (result.front, result.baselines)
+            )
+            title = f"The Pareto front on {result.front[0].n} unseen images:"
+            return [title, "  Robust   Passes  Attack", *rows, "Hand-designed attacks on the same:", *usual]
         case api.ArchitectureSearch():
             cells = result.genotype.model_dump().items()
             return [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]
@@ -70,14 +79,22 @@ def report(runs: list[Path]) -> None:
 
 
 def _spelled(name: str, **settings: Any) -> str:
+    if "cells" in settings:
+        return str(resolve({"name": name} | settings))
     return f"{name}:{','.join(f'{key}={value}' for key, value in settings.items())}"
 
 
 def names(kind: str | None) -> None:
     about = {name: (attack.__doc__ or "").splitlines()[0] for name, attack in CATALOGUE.items()}
     about |= {name: "Short for " + _spelled(**preset) for name, preset in PRESETS.items()}
-    attacks = [f"{name:19} {text}" for name, text in about.items()]
-    lists = {"attacks": sorted(attacks), "losses": LOSSES, "architectures": ARCHITECTURES, "data": NAMES}
+    attacks = [f"{name:21} {text}" for name, text in about.items()]
+    lists = {
+        "attacks": sorted(attacks),
+        "losses": LOSSES,
+        "operations": OPERATIONS,
+        "architectures": ARCHITECTURES,
+        "data": NAMES,
+    }
     for title, lines in lists.items():
         if kind == title:
             print(*lines, sep="\n")

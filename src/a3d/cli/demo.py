@@ -26,7 +26,7 @@ def demo(out: Path) -> None:
 
     given = stage("Evaluating the sample model", "evaluate", api.evaluate, "sample", n=500)
     search = stage(
-        "Searching for an attack on it", "attack", api.search_attack, "sample", n=400, trials=16, cells=2, steps=4
+        "Searching for an attack on it", "attack", api.search_attack, "sample", n=400, trials=16, steps=4, max_passes=12
     )
     small = {"channels": 4, "layers": 3, "batch_size": 32}
     options = {"objective": search.best, "n": 256, "epochs": 1, "architecture_lr": 0.03}

@@ -13,6 +13,7 @@ from a3d.core.options import (
     SearchArchitectureOptions,
     SearchAttackOptions,
     SweepTilesOptions,
+    TabulateOptions,
     TrainOptions,
 )
 from a3d.core.spec import fold_case
@@ -24,12 +25,15 @@ SOURCES = {
 }
 VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
     "evaluate": (EvaluateOptions, ("model", "data")),
+    "tabulate": (TabulateOptions, ("model", "data")),
     "sweep-tiles": (SweepTilesOptions, ("model", "data")),
     "search-attack": (SearchAttackOptions, ("model", "data")),
     "search-architecture": (SearchArchitectureOptions, ("data",)),
     "train": (TrainOptions, ("architecture", "data")),
 }
-KINDS = ("attacks", "losses", "architectures", "data")
+REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack")}
+"""The flags that may be given several times."""
+KINDS = ("attacks", "losses", "operations", "architectures", "data")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,13 +52,20 @@ def parser() -> argparse.ArgumentParser:
 
     for name, (options, sources) in VERBS.items():
         verb = command(name, options.__doc__)
+        actions = dict.fromkeys(REPEATED.get(name, ()), "append")
         for source in sources:
-            verb.add_argument(f"--{source}", help=SOURCES[source])
+            more = " Give it once for each." if source in actions else ""
+            verb.add_argument(f"--{source}", action=actions.get(source, "store"), help=SOURCES[source] + more)
         for option, field in options.model_fields.items():
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             shown = not field.is_required() and field.default is not None and not isinstance(field.default, tuple)
             note = f"{field.description} Default: {field.default}." if shown else field.description
-            verb.add_argument(f"--{option.replace('_', '-')}", metavar="|".join(choices) or None, help=note)
+            verb.add_argument(
+                f"--{option.replace('_', '-')}",
+                action=actions.get(option, "store"),
+                metavar="|".join(choices) or None,
+                help=note,
+            )
         verb.add_argument("--config", type=Path, help="A TOML file that holds any of these. Flags override it.")
     command("demo", "Run the whole loop on the embedded sample.").add_argument("--out", type=Path, help="Its folder.")
     command("report", "Write the reports of finished runs again.").add_argument("runs", nargs="+", type=Path)

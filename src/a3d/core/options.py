@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from a3d.core.spec import Count, Name, Norm, Positive, Radius, Spec
+from a3d.core.spec import Count, Name, Norm, Positive, Radius, Spec, fold_case
 
 
 def _several(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
-    return () if value is None else [value] if callable(value) or not isinstance(value, Iterable) else value
+    return value if value is None else [value] if callable(value) or not isinstance(value, Iterable) else value
 
 
 Several = BeforeValidator(_several)
+Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Options(Spec):
@@ -52,7 +53,7 @@ class EvaluateOptions(Options):
     """One class per image, or a .npy file of them. Only reaching that class then breaks an image."""
     budget: Count | None = None
     """The most queries that a query attack may spend on one image."""
-    surrogates: Annotated[tuple[Any, ...], Several] = ()
+    surrogates: Annotated[tuple[Any, ...], Several] | None = None
     """Differentiable models with the same classes, named like the model, whose gradients auto-query may use."""
     bits: Annotated[Literal[8] | None, BeforeValidator(lambda value: 8 if value == "8" else value)] = None
     """Allow only 8-bit examples, which survive saving as PNG."""
@@ -74,14 +75,42 @@ class SweepTilesOptions(Options):
 class SearchAttackOptions(Options):
     """Search for the attack sequences that break a classifier most, and most cheaply."""
 
-    method: Annotated[Literal["nsga2"], Name] = "nsga2"
+    method: Annotated[Literal["cover", "nsga2", "de", "pso", "local", "random"], Name] = "cover"
     """The searcher."""
     trials: Count = 40
-    """How many different attacks to try."""
-    cells: Count = 3
+    """How many different attacks to measure."""
+    population: Annotated[int, Field(ge=4)] | None = None
+    """Of the paper's searchers. By default a quarter of the trials, from 4 to 20."""
+    space: Annotated[Literal["default", "paper"], Name] = "default"
+    """The paper's operations, or those and a3d's others."""
+    operations: Annotated[tuple[Annotated[str, Name], ...], Several, Field(min_length=1)] | None = None
+    """Only these operations, from `a3d list operations`."""
+    losses: Annotated[tuple[Annotated[str, Name], ...], Several, Field(min_length=1)] | None = None
+    """Only these losses. By default the paper's seven."""
+    cells: Annotated[int, Field(ge=1, le=100)] = 3
     """The longest sequence."""
     steps: Count = 50
     """The most steps in one cell."""
+    max_passes: Positive | None = None
+    """Find the strongest attack that takes at most so many forward and backward passes per image."""
+    preset: Annotated[Literal["paper"] | None, Name] = None
+    """paper sets the paper's space, and five generations of 20 (for random search, 40 draws)."""
+    batch_size: Count | None = None
+    """Images per pass of the model. By default it is chosen from the model's size."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        trials = 40 if fold_case(given.get("method")) == "random" else 100
+        paper = {"space": "paper", "population": 20, "trials": trials}
+        return paper | given if fold_case(given.get("preset")) == "paper" else given
+
+
+class TabulateOptions(Options):
+    """Measure every attack on every model, with the same images."""
+
+    attack: Annotated[tuple[Any, ...], Listed, Field(min_length=1)] = ("auto",)
+    """An attack, as for evaluate. Give it once for each; by default, auto."""
     batch_size: Count | None = None
     """Images per pass of the model. By default it is chosen from the model's size."""
 

@@ -54,6 +54,8 @@ class Examiner:
     habits: Habits
     classes: Tensor
     """The clean images' classes, per draw."""
+    surveyed: Tensor | None = None
+    """The positions of the images on which the model may be surveyed, if not all."""
 
     @property
     def clean(self) -> Tensor:
@@ -64,13 +66,15 @@ class Examiner:
         size = devices.shard_size(self.classifier.device, self.images.pixels[0].numel(), self.classifier.activations)
         return list(torch.arange(len(self.images)).tensor_split(-(-len(self.images) // size)))
 
+    def fingerprint(self) -> str:
+        return digest([*self.classifier.weights(), self.classes]) + self.classifier.operations
+
     @contextmanager
     def run(self, folder: Path | None, settings: Record) -> Iterator[Run]:
         """Open a run folder, unless it is for other settings, other images, or a model that behaves otherwise."""
         if folder:
-            model = digest([*self.classifier.weights(), self.classes]) + self.classifier.operations
             targets = None if self.targets is None else digest([self.targets])
-            settings = settings | {"model": model, "data": self.images.fingerprint(), "targets": targets}
+            settings = settings | {"model": self.fingerprint(), "data": self.images.fingerprint(), "targets": targets}
         with open_run(folder, settings) as run:
             scores = self.habits.signature
             name = "signature.safetensors" if self.habits.replies is None else "replies.safetensors"
@@ -88,8 +92,9 @@ class Examiner:
 
     def probe(self) -> Batch:
         """The first images that are classified right."""
-        right = self.clean > 0
-        return self.batch((right if right.any() else ~right).nonzero()[:PROBE, 0])
+        allowed = torch.arange(len(self.images)) if self.surveyed is None else self.surveyed
+        right = allowed[self.clean[allowed] > 0]
+        return self.batch((right if len(right) else allowed)[:PROBE])
 
     def oracle(self, attack: Attack | None = None) -> Oracle:
         """The best oracle for this model, as the attack judges it."""

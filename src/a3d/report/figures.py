@@ -73,14 +73,28 @@ def shots(entries: list[Record]) -> Markup:
     return _chart(draw, "Tiles per side", "Misclassified (%)")
 
 
-def front(trials: list[Record], best: list[Record]) -> Markup:
+def front(best: list[Record], baselines: list[Record]) -> Markup:
     def draw(axes: Any) -> None:
-        chosen = [trial for trial in trials if any(trial["attack"] == other["attack"] for other in best)]
-        for group, colour, label in ((trials, GREY, "Tried"), (chosen, BLUE, "Pareto front")):
-            points = [(trial["passes"], 100 * trial["robust_accuracy"]) for trial in group]
-            axes.scatter(*zip(*points, strict=True), color=colour, label=label)
+        for group, style, colour, label in (
+            (best, "o-", BLUE, "Pareto front"),
+            (baselines, "s", ORANGE, "Hand-designed"),
+        ):
+            passes, shares = ([trial[name] for trial in group] for name in ("passes", "robust_accuracy"))
+            axes.plot(passes, 100 * np.array(shares), style, color=colour, label=label)
+        axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.set_major_formatter("{x:,g}")
 
     return _chart(draw, "Passes per image", "Robust accuracy (%)")
+
+
+def progress(trials: list[Record]) -> Markup:
+    def draw(axes: Any) -> None:
+        numbers, shares = range(1, len(trials) + 1), [100 * trial["robust_accuracy"] for trial in trials]
+        axes.scatter(numbers, shares, color=GREY, s=14, label="Trial")
+        axes.step(numbers, np.minimum.accumulate(shares), where="post", color=BLUE, label="Best so far")
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    return _chart(draw, "Trial", "Robust accuracy (%)")
 
 
 def losses(history: list[Record]) -> Markup:

@@ -1,8 +1,9 @@
 """The default attack: the order of its stages."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
+from pydantic import Field
 from torch import Tensor
 
 from a3d.attacks.access.oracle import Oracle
@@ -13,8 +14,11 @@ from a3d.attacks.auto.race import race
 from a3d.attacks.auto.schedule import ROUGH, ROUNDS
 from a3d.attacks.auto.survey import surveyed
 from a3d.attacks.goal import Found
+from a3d.attacks.gradient.recipes import Gradient
 from a3d.attacks.loop import Keep
+from a3d.attacks.losses import LossName
 from a3d.attacks.query.square import Square
+from a3d.core.spec import Count
 
 QUERIES = (100, 400, 1500, 3000)
 FRESH_QUERIES = 5000
@@ -43,6 +47,20 @@ class Auto(Attack):
 
     def evaluations(self, classes: int) -> int:
         return 300
+
+
+class Climbing(Gradient):
+    """A single run of the step rule of `auto`, which needs few steps."""
+
+    name = "climb"
+    norms: ClassVar[tuple[str, ...]] = ALL_NORMS
+    loss: LossName = "hinge-p"
+    steps: Count = 10
+    softness: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """How far the ReLUs' corners are rounded in the early steps' gradients."""
+
+    def once(self, job: Job, restart: bool) -> Found:
+        return job.drive(job.begin(random=restart), Climb(job.threat, self.steps, softness=self.softness), self.loss)
 
 
 def _query(job: Job, found: Found, wanted: Tensor, blind: Tensor) -> None:

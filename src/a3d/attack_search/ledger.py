@@ -1,0 +1,165 @@
+"""What every cell has done to every image, so that none meets the same image twice.
+
+A case is one image on one model. A cell's effect on it depends only on the cells since the last restart, so what
+is recorded here serves every sequence that has those cells in a row.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from collections.abc import Sequence as Several
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from a3d.attacks import Cell, Sequence
+from a3d.attacks.access.oracle import Bill, Oracle
+from a3d.attacks.attack import Attack, Job
+from a3d.attacks.goal import Batch, Found
+from a3d.core import rows, seeding
+from a3d.evaluation.examiner import Examiner
+from a3d.runtime.files import Record
+from a3d.runtime.folder import Run
+
+POINTS = 2**29
+"""The bytes of cells' last points that are kept. Older ones are computed again if a cell goes on from them."""
+
+
+class Effect(NamedTuple):
+    """Per case."""
+
+    broken: Tensor
+    margin: Tensor
+    """The nearest that it came to success."""
+    passes: Tensor
+    seconds: Tensor
+
+    @classmethod
+    def none(cls, cases: int) -> "Effect":
+        zeros = torch.zeros(cases, dtype=torch.float64)
+        return cls(zeros > 0, zeros - torch.inf, zeros, zeros.clone())
+
+
+@dataclass
+class _Page:
+    """One cell after certain others."""
+
+    salt: int
+    cell: Cell
+    before: "_Page | None"
+    effect: Effect
+    group: Tensor
+    """Per case, its place in `groups`, or -1 if the cell has not met it."""
+    groups: list[Tensor] = field(default_factory=list)
+    """The cases that were attacked together."""
+
+
+class Ledger:
+    def __init__(self, examiners: Several[Examiner], run: Run) -> None:
+        self.examiners, self.run, self.images = examiners, run, len(examiners[0].images)
+        self.clean = torch.cat([examiner.clean > 0.5 for examiner in examiners])
+        self._oracles: dict[tuple[int, str], Oracle] = {}
+        self._pages: dict[int, _Page] = {}
+        self._points = OrderedDict[tuple[int, int], Tensor]()
+        self._journal = {(entry["salt"], *entry["cases"]): entry for entry in run.journal()}
+        self._passes, self.seconds = 0, 0.0
+
+    @property
+    def passes(self) -> int:
+        """All that has been spent on the models, checks and the verifier included."""
+        return self._passes + sum(int((one.bill.forwards + one.bill.backwards).sum()) for one in self.examiners)
+
+    def cases(self, positions: Tensor) -> Tensor:
+        """A mask of the images at these positions, on every model."""
+        return torch.isin(torch.arange(len(self.clean)) % self.images, positions)
+
+    def measure(self, sequence: Sequence, cases: Tensor) -> Effect:
+        """Its effect where the mask `cases` holds. The passes are those that it takes when run by itself."""
+        total, page = Effect.none(len(cases)), None
+        for salt, cell in sequence.salted_cells():
+            if salt not in self._pages:
+                before, unmet = None if cell.restart else page, torch.full((len(cases),), -1)
+                self._pages[salt] = _Page(salt, cell, before, Effect.none(len(cases)), unmet)
+            page, standing = self._pages[salt], cases & self.clean & ~total.broken
+            for group in self._grouped(standing & (page.group < 0)):
+                self._enter(page, group)
+            broken, margin, passes, seconds = rows.where(standing, page.effect, Effect.none(len(cases)))
+            total = Effect(
+                total.broken | broken, total.margin.maximum(margin), total.passes + passes, total.seconds + seconds
+            )
+        return total
+
+    def _grouped(self, cases: Tensor) -> Iterator[Tensor]:
+        for model, (examiner, mask) in enumerate(zip(self.examiners, cases.split(self.images), strict=True)):
+            if mask.any():
+                yield from (mask.nonzero()[:, 0] + model * self.images).split(len(examiner.shards()[0]))
+
+    def _enter(self, page: _Page, group: Tensor) -> None:
+        page.group[group] = len(page.groups)
+        page.groups.append(group)
+        self._oracle(int(group[0]) // self.images, page.cell)  # A resumed search counts its checks alike.
+        if not (entry := self._journal.pop((page.salt, *group.tolist()), None)):
+            self.run.log(entry := self._judged(page))
+        passes = torch.tensor(entry["passes"], dtype=torch.float64)
+        seconds = passes * entry["seconds"] / passes.sum().clamp(min=1)
+        margin = torch.tensor(entry["margin"], dtype=torch.float64)
+        rows.put(page.effect, group, Effect(torch.tensor(entry["broken"]), margin, passes, seconds))
+        self._passes += sum(entry["passes"]) + entry["verified"]
+        self.seconds += entry["seconds"]
+
+    def _judged(self, page: _Page) -> Record:
+        """Attack the page's latest group. Only the verifier's word breaks a case."""
+        examiner, batch, found, passes, seconds = self._attack(page, len(page.groups) - 1)
+        broken, claimed = torch.zeros_like(found.broken), (found.margin > 0).nonzero()[:, 0]
+        if len(claimed):
+            points, origin, label = rows.take((found.point, batch.origin, batch.label), claimed)
+            with seeding.seeded(examiner.seed, origin.device, 2, page.salt):
+                broken[claimed] = examiner.verifier.judge(points, origin, label, targeted=False)[0].success > 0.5
+        return {
+            "salt": page.salt,
+            "cell": str(page.cell),
+            "cases": page.groups[-1].tolist(),
+            "broken": broken.tolist(),
+            "margin": [round(margin, 4) for margin in found.margin.nan_to_num(-1e9, 1e9, -1e9).tolist()],
+            "passes": passes.tolist(),
+            "verified": len(claimed) * examiner.verifier.draws,
+            "seconds": seconds,
+        }
+
+    def _attack(self, page: _Page, number: int) -> tuple[Examiner, Batch, Found, Tensor, float]:
+        group = page.groups[number]
+        model, last = int(group[0]) // self.images, self._last_points(page.before, group) if page.before else None
+        examiner, started = self.examiners[model], time.perf_counter()
+        batch, device = examiner.batch(group % self.images), examiner.classifier.device
+        oracle = replace(self._oracle(model, page.cell), bill=Bill.empty(self.images, device))
+        with seeding.seeded(examiner.seed, device, 1, page.salt, int(group[0])):
+            found = page.cell.run(Job(oracle, examiner.threat, batch.salted(page.salt)), last)
+        self._points[page.salt, number] = found.point
+        while len(self._points) > 1 and sum(points.nbytes for points in self._points.values()) > POINTS:
+            self._points.popitem(last=False)
+        passes = (oracle.bill.forwards + oracle.bill.backwards)[batch.line]
+        return examiner, batch, found, passes, time.perf_counter() - started
+
+    def _last_points(self, page: _Page, cases: Tensor) -> Tensor:
+        """Points that were let go are computed again in the same company, so that they come out the same."""
+        parts, order = [], []
+        for number in page.group[cases].unique().tolist():
+            if (page.salt, number) not in self._points:
+                *_, passes, seconds = self._attack(page, number)
+                self._passes, self.seconds = self._passes + int(passes.sum()), self.seconds + seconds
+            self._points.move_to_end((page.salt, number))
+            wanted = torch.isin(page.groups[number], cases)
+            parts.append(self._points[page.salt, number][wanted])
+            order.append(page.groups[number][wanted])
+        return torch.cat(parts)[torch.cat(order).argsort()]
+
+    def _oracle(self, model: int, cell: Cell) -> Oracle:
+        """As `evaluate` would make it for this cell's attack."""
+        surveys = type(cell.attack).survey is not Attack.survey
+        if (key := (model, cell.attack.name if surveys else "")) not in self._oracles:
+            examiner = self.examiners[model]
+            with seeding.seeded(examiner.seed, examiner.classifier.device, 3):
+                self._oracles[key] = examiner.oracle(cell.attack)
+        return self._oracles[key]
