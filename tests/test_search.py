@@ -118,6 +118,23 @@ def test_recorded_outcomes_are_those_of_running_each_attack_alone(method, norm, 
             assert trial.passes == pytest.approx(float((alone.forwards + alone.backwards)[half].double().mean()), abs=6)
 
 
+def test_a_cell_beside_auto_keeps_the_models_own_gradient():
+    network, data = linear(n=10)
+    cells = [{"attack": "pgd:steps=9,loss=hinge"}, {"attack": "auto"}]
+    first, second, both = (
+        a3d.evaluate(lambda x: network(2 * x.detach() - x), data, eps=0.2, attack=attack).backwards.sum()
+        for attack in (Sequence(cells=cells[:1]), Sequence(cells=cells[1:]), Sequence(cells=cells))
+    )
+    assert first > 50 and both > second + first / 2
+
+
+def test_on_a_random_model_every_cell_is_paid_for():
+    network, data = linear(n=6)
+    options = {"eps": 0.3, "operations": "pgd", "steps": 1, "method": "random", "trials": 4}
+    result = a3d.search_attack(lambda x: network(x + 0.01 * torch.randn_like(x)), data, **options)
+    assert [trial.passes for trial in result.trials] == [60 * len(trial.attack.cells) for trial in result.trials]
+
+
 def test_the_unseen_images_have_no_say():
     model, (images, labels) = linear(n=20)
     other, unseen = images.clone(), seeding.permutation(20, 0)[10:]

@@ -39,14 +39,14 @@ OPENING = [
 """The first chains: an operation, a loss and a level of steps. One of each way in which a model tends to break."""
 
 
-class Record(NamedTuple):
+class Score(NamedTuple):
     """Per case. Where nothing is known, the case counts as standing, at the usual price of that."""
 
     broken: Tensor
     passes: Tensor
 
-    def then(self, other: "Record") -> "Record":
-        return Record(self.broken | other.broken, self.passes + ~self.broken * other.passes)
+    def then(self, other: "Score") -> "Score":
+        return Score(self.broken | other.broken, self.passes + ~self.broken * other.passes)
 
 
 class Cover:
@@ -57,7 +57,7 @@ class Cover:
         self.price = torch.full((len(cases),), torch.inf, dtype=torch.float64)
         """Per case, the least fee of a chain that broke it. A chain's fee is what it spends on a case that stands."""
         self.margin = -self.price
-        self.records: dict[Chain, Record] = {}
+        self.records: dict[Chain, Score] = {}
         self.met: dict[Chain, Tensor] = {}
         self.raced: set[Sequence] = set()
         self.tried: dict[Sequence, Objectives] = {}
@@ -139,7 +139,7 @@ class Cover:
         effect = self.ledger.measure(self._sequence((chain,)), known)
         stood = known & ~effect.broken
         fee = float(effect.passes[stood].mean()) if stood.any() else self._fee(chain)
-        self.records[chain] = Record(effect.broken, torch.where(known, effect.passes, fee) * self.cases)
+        self.records[chain] = Score(effect.broken, torch.where(known, effect.passes, fee) * self.cases)
         self.margin = self.margin.maximum(effect.margin)
         if (effect.broken & self.price.isinf()).any():
             self.highest_fee = max(self.highest_fee, fee)
@@ -151,8 +151,8 @@ class Cover:
         chains, total = list(self.records), int(self.cases.sum())
         if not chains:
             return (next(self.fresh),)
-        pool = Record(*map(torch.stack, zip(*self.records.values(), strict=True)))
-        nothing = Record(torch.zeros_like(self.cases), torch.zeros_like(self.price))
+        pool = Score(*map(torch.stack, zip(*self.records.values(), strict=True)))
+        nothing = Score(torch.zeros_like(self.cases), torch.zeros_like(self.price))
         cheapest = torch.full((total + 1,), 1e5 * (total + 1))
         slots: dict[tuple[Plan, Plan], None] = {((), ()): None}
         for best in front(self.tried):
@@ -162,14 +162,15 @@ class Cover:
             slots |= {(plan[:at], plan[end:]): None for at in range(len(plan) + 1) for end in (at, at + 1)}
         options: list[tuple[float, Plan]] = []
         for head, tail in slots:
-            before, after = (reduce(Record.then, map(self.records.__getitem__, part), nothing) for part in (head, tail))
+            before, after = (reduce(Score.then, map(self.records.__getitem__, part), nothing) for part in (head, tail))
             broken, passes = (part.sum(1, keepdim=True) for part in before.then(pool).then(after))
             savings = (cheapest / (passes + 1)).log().clamp(min=0) * (torch.arange(total + 1) <= broken)
             # With nothing to gain, the cheapest goes first.
             worth = (savings.sum(1) * (passes[:, 0] <= self.limit) - 1e-9 * passes[:, 0]).tolist()
             options += [(value, (*head, chain, *tail)) for value, chain in zip(worth, chains, strict=True)]
         for _, plan in sorted(options, key=lambda option: -option[0]):
-            fits = sum(map(len, plan)) <= self.space.cells and len(set(plan)) == len(plan)
+            # Chains that begin alike would draw anew, and not do what their records say.
+            fits = sum(map(len, plan)) <= self.space.cells and len({chain[0] for chain in plan}) == len(plan)
             if fits and self._sequence(plan) not in self.tried:
                 return plan
         return (chains[-1],)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from a3d.attacks import Cell, Sequence
 from a3d.attacks.access.oracle import Bill, Oracle
-from a3d.attacks.attack import Attack, Job
+from a3d.attacks.attack import Job
 from a3d.attacks.goal import Batch, Found
 from a3d.core import rows, seeding
 from a3d.evaluation.examiner import Examiner
@@ -60,6 +60,8 @@ class Ledger:
     def __init__(self, examiners: Several[Examiner], run: Run) -> None:
         self.examiners, self.run, self.images = examiners, run, len(examiners[0].images)
         self.clean = torch.cat([examiner.clean > 0.5 for examiner in examiners])
+        self._random = torch.tensor([examiner.habits.random for examiner in examiners]).repeat_interleave(self.images)
+        """Where no success is sure, so that every cell runs."""
         self._oracles: dict[tuple[int, str], Oracle] = {}
         self._pages: dict[int, _Page] = {}
         self._points = OrderedDict[tuple[int, int], Tensor]()
@@ -82,7 +84,7 @@ class Ledger:
             if salt not in self._pages:
                 before, unmet = None if cell.restart else page, torch.full((len(cases),), -1)
                 self._pages[salt] = _Page(salt, cell, before, Effect.none(len(cases)), unmet)
-            page, standing = self._pages[salt], cases & self.clean & ~total.broken
+            page, standing = self._pages[salt], cases & self.clean & (self._random | ~total.broken)
             for group in self._grouped(standing & (page.group < 0)):
                 self._enter(page, group)
             broken, margin, passes, seconds = rows.where(standing, page.effect, Effect.none(len(cases)))
@@ -157,8 +159,7 @@ class Ledger:
 
     def _oracle(self, model: int, cell: Cell) -> Oracle:
         """As `evaluate` would make it for this cell's attack."""
-        surveys = type(cell.attack).survey is not Attack.survey
-        if (key := (model, cell.attack.name if surveys else "")) not in self._oracles:
+        if (key := (model, cell.attack.name if cell.attack.surveys else "")) not in self._oracles:
             examiner = self.examiners[model]
             with seeding.seeded(examiner.seed, examiner.classifier.device, 3):
                 self._oracles[key] = examiner.oracle(cell.attack)

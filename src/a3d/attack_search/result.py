@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from a3d.attacks.attack import Attack, resolve
+from a3d.attacks import Sequence
+from a3d.attacks.attack import Attack
 from a3d.core.errors import InputError
 from a3d.core.statistics import wilson
 from a3d.runtime.files import Record
@@ -13,7 +14,7 @@ from a3d.runtime.files import Record
 class Trial:
     """One attack's result on `n` images. With several models, its figures are means over them."""
 
-    attack: Attack
+    attack: Sequence
     robust_accuracy: float
     passes: float
     """Forward and backward passes per image."""
@@ -36,7 +37,14 @@ class Trial:
     @classmethod
     def load(cls, record: Record) -> "Trial":
         known = {entry.name: record[entry.name] for entry in fields(cls) if entry.name in record}
-        return cls(resolve(known.pop("attack")), **known)
+        return cls(Sequence(cells=known.pop("attack")["cells"]), **known)
+
+
+def affordable(trials: list[Trial], passes: float) -> list[Trial]:
+    if not (allowed := [trial for trial in trials if trial.passes <= passes]):
+        least = min(trial.passes for trial in trials)
+        raise InputError(f"No attack took at most {passes:g} passes per image; the cheapest took {least:.1f}.")
+    return allowed
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,10 +63,7 @@ class AttackSearch:
 
     def within(self, passes: float) -> Attack:
         """The same among those that took at most so many passes per image there."""
-        if not (allowed := [trial for trial in self.trials if trial.passes <= passes]):
-            least = min(trial.passes for trial in self.trials)
-            raise InputError(f"No attack took at most {passes:g} passes per image; the cheapest took {least:.1f}.")
-        return min(allowed, key=lambda trial: (trial.robust_accuracy, trial.passes)).attack
+        return min(affordable(self.trials, passes), key=lambda trial: (trial.robust_accuracy, trial.passes)).attack
 
     def __repr__(self) -> str:
         best = self.front[0]

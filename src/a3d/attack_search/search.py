@@ -9,7 +9,7 @@ from torch import Tensor
 
 from a3d.attack_search.cover import Cover
 from a3d.attack_search.ledger import Ledger
-from a3d.attack_search.result import AttackSearch, Trial
+from a3d.attack_search.result import AttackSearch, Trial, affordable
 from a3d.attack_search.space import SequenceSpace
 from a3d.attacks import Cell, Sequence
 from a3d.attacks.attack import resolve
@@ -52,9 +52,8 @@ def search_attack(
         ledger = Ledger([replace(examiner, surveyed=halves[0].sort().values) for examiner in examiners], run)
         seen, unseen = map(ledger.cases, halves)
         trials = _trials(space, ledger, seen, options)
-        limit = options.max_passes or torch.inf
-        AttackSearch(list(trials.values()), [], []).within(limit)
-        best = front({attack: (t.robust_accuracy, t.passes) for attack, t in trials.items() if t.passes <= limit})
+        allowed = affordable(trials, options.max_passes or torch.inf)
+        best = front({trial.attack: (trial.robust_accuracy, trial.passes) for trial in allowed})
         usual = [
             Sequence(cells=(Cell(attack=attack),)) for attack in map(resolve, BASELINES) if threat.norm in attack.norms
         ]
@@ -62,7 +61,7 @@ def search_attack(
         for attack in [*best, *usual]:
             measured.append(_measure(ledger, attack, unseen))
             events.progress("Measuring the front", len(measured), len(best) + len(usual))
-        result = AttackSearch(list(trials.values()), measured[: len(best)], measured[len(best) :])
+        result = AttackSearch(trials, measured[: len(best)], measured[len(best) :])
         if run.folder:
             result.best.save(run.folder / "attack.json")
             for number, attack in enumerate(best):
@@ -72,19 +71,17 @@ def search_attack(
     return result
 
 
-def _trials(space: SequenceSpace, ledger: Ledger, cases: Tensor, options: SearchAttackOptions) -> dict[Sequence, Trial]:
-    trials: dict[Sequence, Trial] = {}
-    cover = Cover(space, ledger, cases, options.max_passes, options.seed)
+def _trials(space: SequenceSpace, ledger: Ledger, cases: Tensor, options: SearchAttackOptions) -> list[Trial]:
+    trials: list[Trial] = []
+    cover = Cover(space, ledger, cases, options.max_passes, options.seed) if options.method == "cover" else None
     population = options.population or max(4, min(20, options.trials // 4))
 
     def begin(attempt: int) -> Searcher:
-        if options.method == "cover":
-            return cover
-        return searcher(options.method, space.sizes, population, options.seed + 2**32 * attempt)
+        return cover or searcher(options.method, space.sizes, population, options.seed + 2**32 * attempt)
 
     def objectives(attack: Sequence) -> Objectives:
         """An attack that costs too much counts as weaker than any other, the more so the more it costs."""
-        trial = trials[attack] = _measure(ledger, attack, cases)
+        trials.append(trial := _measure(ledger, attack, cases))
         excess = trial.passes / (options.max_passes or torch.inf)
         return (trial.robust_accuracy if excess <= 1 else excess, trial.passes)
 

@@ -1,6 +1,5 @@
 """Genomes of attack sequences (Sun et al., section 3.2)."""
 
-import math
 from collections.abc import Sequence as Several
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -95,7 +94,7 @@ class SequenceSpace:
         return Sequence(cells=tuple(made))
 
     def _attack(self, genes: Genes) -> Attack:
-        fixed, steps = OPERATIONS[self.operations[genes.operation]], math.ceil(self.steps * (genes.steps + 1) / LEVELS)
+        fixed, steps = OPERATIONS[self.operations[genes.operation]], max(self.steps * (genes.steps + 1) // LEVELS, 1)
         chosen = {"loss": self.losses[genes.loss], "steps": steps, "budget": QUERIES_PER_STEP * steps}
         fields = type(resolve(fixed)).model_fields
         return resolve({name: value for name, value in chosen.items() if name in fields} | fixed)

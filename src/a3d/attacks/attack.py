@@ -101,6 +101,10 @@ class Attack(Spec):
         """Write the JSON file that `evaluate` and `search_architecture` take."""
         write_json(Path(path), "attack", self.model_dump(mode="json"))
 
+    @property
+    def surveys(self) -> bool:
+        return type(self).survey is not Attack.survey
+
     def survey(self, probe: Job) -> Oracle:
         """The oracle to use on this model, judged once on a few of its images."""
         return probe.oracle
@@ -113,7 +117,7 @@ class Attack(Spec):
         raise InputError(f"budget caps a query attack, and {self.name} is not one. Leave it out, or use auto-query.")
 
     def evaluations(self, classes: int) -> int:
-        """About how many forward passes an image that resists costs. It only paces the progress bar."""
+        """About how many forward passes an image that resists costs."""
         raise NotImplementedError
 
     def minimal(self, norm: str) -> bool:

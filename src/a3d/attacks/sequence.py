@@ -31,6 +31,8 @@ class Cell(Spec):
     def run(self, job: Job, last: Tensor | None) -> Found:
         """Attack, going on from the points `last` if there are any."""
         batch = job.batch
+        if job.oracle.unsurveyed and not self.attack.surveys:
+            job = replace(job, oracle=replace(job.oracle, view=job.oracle.unsurveyed))
         if last is not None and self.magnitude < 1:
             batch = batch._replace(origin=last, fence=Fence(batch.origin, job.threat))
         return self.attack.run(replace(job, threat=job.threat.scaled(self.magnitude), batch=batch, start=last))
@@ -60,9 +62,8 @@ class Sequence(Attack):
             yield salt, cell
 
     def survey(self, probe: Job) -> Oracle:
-        for attack in dict.fromkeys(cell.attack for cell in self.cells):
-            probe = replace(probe, oracle=attack.survey(probe))
-        return probe.oracle
+        surveyor = next((cell.attack for cell in self.cells if cell.attack.surveys), None)
+        return replace(surveyor.survey(probe), unsurveyed=probe.oracle.view) if surveyor else probe.oracle
 
     def run(self, job: Job) -> Found:
         found, last = Found.nothing(job.batch), job.begin(random=False).clone()

@@ -94,7 +94,7 @@ class SearchAttackOptions(Options):
     max_passes: Positive | None = None
     """Find the strongest attack that takes at most so many forward and backward passes per image."""
     preset: Annotated[Literal["paper"] | None, Name] = None
-    """paper sets the paper's space, and five generations of 20 (for random search, 40 draws)."""
+    """paper sets the paper's space, nsga2, and five generations of 20 (for random search, 40 draws)."""
     batch_size: Count | None = None
     """Images per pass of the model. By default it is chosen from the model's size."""
 
@@ -102,7 +102,7 @@ class SearchAttackOptions(Options):
     @classmethod
     def _with_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         trials = 40 if fold_case(given.get("method")) == "random" else 100
-        paper = {"space": "paper", "population": 20, "trials": trials}
+        paper = {"method": "nsga2", "space": "paper", "population": 20, "trials": trials}
         return paper | given if fold_case(given.get("preset")) == "paper" else given
 
 

@@ -116,7 +116,9 @@ class Examiner:
         keep = Keep.SMALLEST if attack.minimal(self.threat.norm) and not oracle.random else Keep.FIRST
         pending = ((clean > 0) & (self.threat.eps > 0 or keep is Keep.SMALLEST)).nonzero()[:, 0]
         # If the fast copy's successes do not hold on the model itself, the attack meets the model itself.
-        for view in [oracle] if oracle.sealed else [oracle, replace(oracle, view=self.classifier, cheap=None)]:
+        for view in (
+            [oracle] if oracle.sealed else [oracle, replace(oracle, view=self.classifier, unsurveyed=None, cheap=None)]
+        ):
             if len(pending):
                 batch = self.batch(positions[pending])
                 found = attack.run(Job(view, self.threat, batch, keep))
@@ -166,7 +168,7 @@ def examining(
     with seeding.seeded(seed, device), borrow(model, images[:1].floats(), labels, device, batch_size) as classifier:
         check_classes(classifier.classes, images.labels, targets)
         if classifier.labels_only and attack.needs_scores:
-            raise InputError("The model gives only labels, and this attack needs scores. Use auto-query or rays.")
+            raise InputError("The model gives only labels, and this needs scores. Evaluate it with auto-query or rays.")
         bill = Bill.empty(len(images), device)
         seen = (
             habits(classifier, images[:4].floats(device), bill)

@@ -96,6 +96,8 @@ class Oracle:
     """Asked in turn for the rows whose gradient is blank."""
     cheap: tuple[View, float, Batcher] | None = None
     """A faster view in low precision, with its own tolerance and batches."""
+    unsurveyed: View | None = None
+    """In a sequence, the view from before another cell's survey."""
     sealed: View | None = None
     """If `view` only calls the model: what it then does to the scores."""
     surrogates: tuple["Oracle", ...] = ()
