@@ -108,14 +108,16 @@ def _record(
     elif not bounded:
         inside = threat.within(threat.distance(seen.point, live.batch.origin))
         merit, broken = torch.where(inside, merit, -torch.inf), broken & inside
-    best, held = rows.take((found.merit, found.margin), live.position)
+    best, held = found.merit.index_select(0, live.position), found.margin.index_select(0, live.position)
     better = merit > best
     if oracle.sealed and bounded:
         oracle.bill.blanks.index_add_(0, live.batch.line, (merit == best).long())
     if keep is Keep.FIRST and (narrow := seen.margin.maximum(held) > 0).any():
         # A success too narrow to stop at still outranks any loss: the verifier may well accept it.
         better = torch.where(narrow & (merit > -torch.inf), seen.margin > held, better)
-    if len(chosen := better.nonzero()[:, 0]):
+    if len(chosen := better.nonzero().squeeze(1)):
         sure = broken if not oracle.random else torch.zeros_like(broken)
-        rows.put(found, live.position[chosen], rows.take(Found(seen.point, merit, seen.margin, sure), chosen))
+        rows.put(
+            found, live.position.index_select(0, chosen), rows.take(Found(seen.point, merit, seen.margin, sure), chosen)
+        )
     return broken

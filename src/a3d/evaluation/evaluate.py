@@ -58,8 +58,9 @@ def evaluate(
             result = Evaluation(
                 attack, threat, images.labels, outcome, oracle.random, oracle.findings, seconds, len(surrogates)
             )
-            run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
-            run.finish("evaluate", result.record() | {"targeted": targets is not None})
+            if run.folder:
+                run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
+                run.finish("evaluate", result.record() | {"targeted": targets is not None})
     return result
 
 

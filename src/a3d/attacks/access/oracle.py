@@ -1,5 +1,6 @@
 """The model as attacks see it: logits and input gradients, batched, with every pass billed to its image."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -127,7 +128,8 @@ class Oracle:
         else:
             logits, slope = self.logits(batch, point), point.new_empty(len(point), 0)
         margin = batch.margin(logits)
-        self.bill.faults.index_add_(0, batch.line, margin.isnan().long())
+        if math.isnan(margin.max()):
+            self.bill.faults.index_add_(0, batch.line, margin.isnan().long())
         return Seen(point, logits, loss(logits, batch), margin, slope)
 
     def differentiate(self, batch: Batch, point: Tensor, losses: Sequence[Loss]) -> tuple[Tensor, tuple[Tensor, ...]]:

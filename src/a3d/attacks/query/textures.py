@@ -53,7 +53,7 @@ def palette(height: int, width: int, surrogates: bool, device: torch.device) -> 
     odds = torch.tensor([1] * 2 * bands + [2, 1.5, surrogates])
     pairs = zip(range(0, 2 * bands, 2), range(2 * bands - 3, 0, -2), strict=False)
     opening = [advised] * 3 * surrogates + ([kind for pair in pairs for kind in pair][:6] or [0])
-    tensors = waves.flatten(0, 1), (kinds[:, None] == kinds) + 0.4 * beside, odds
+    tensors = waves.flatten(0, 1)[:, None, None], (kinds[:, None] == kinds) + 0.4 * beside, odds
     return Palette._make([*(tensor.to(device) for tensor in tensors), opening, flip, advised])
 
 
@@ -62,6 +62,8 @@ class _Plan(NamedTuple):
 
     choice: Tensor
     direction: Tensor
+    grey: Tensor
+    """The phase of a grey grating."""
     phases: Tensor
     down: Tensor
     across: Tensor
@@ -89,7 +91,7 @@ class _Tally(NamedTuple):
         return _Tally(gains.addcmul_(weights, (loss - lowest)[:, None]), self.tries + weights, lowest)
 
     def updated(self, weights: Tensor, gain: Tensor, worth: float) -> "_Tally":
-        gains = (self.gains * MEMORY).addcmul_(weights, gain[:, None], value=worth)
+        gains = (self.gains * MEMORY).addcmul_(weights, gain.unsqueeze(1), value=worth)
         return _Tally(gains, weights.add(self.tries, alpha=MEMORY), self.lowest)
 
     def choose(self, odds: Tensor, draw: Tensor) -> Tensor:
@@ -135,7 +137,7 @@ class Textures(Rule):
             tally = state.tally.opened(weights / 2, loss)
         else:
             tally = state.tally.updated(weights, gain, 2 / math.sqrt(_area(later)))
-        if len(better := gain.nonzero()[:, 0]):
+        if len(better := gain.nonzero().squeeze(1)):
             rows.put(best, better, rows.take(tried, better))
         return self._propose(number + 1, batch, state._replace(best=best, tally=tally))
 
@@ -150,7 +152,7 @@ class Textures(Rule):
         paints, old, shape = self._palette(batch.origin), state.best.field, batch.origin.shape[1:]
         if number and number % AHEAD == 0:
             state = state._replace(plans=_planned(batch.key, number, len(paints.opening), shape))
-        plan, later = _Plan._make(part[:, number % AHEAD] for part in state.plans), number - len(paints.opening)
+        plan, later = _Plan._make(part.select(1, number % AHEAD) for part in state.plans), number - len(paints.opening)
         if later < 0:
             kind = torch.full_like(state.kind, paints.opening[number])
         else:
@@ -171,7 +173,7 @@ class Textures(Rule):
             inside = plan.down * plan.across
             change = field.sub_(old).mul_(inside)
             # Paint that would change nothing flips too.
-            if len(flipped := ((kind == paints.flip) | (length(change) == 0)).nonzero()[:, 0]):
+            if len(flipped := ((kind == paints.flip) | (length(change) == 0)).nonzero().squeeze(1)):
                 change.index_copy_(0, flipped, torch.mul(*rows.take((old, inside), flipped)).mul_(-2))
             field = change.add_(old)
         if self.threat.norm == "l2":
@@ -185,9 +187,9 @@ def _area(number: int) -> float:
 
 
 def _gratings(paints: Palette, kind: Tensor, plan: _Plan) -> Tensor:
-    waves = paints.waves.index_select(0, plan.direction.add(kind, alpha=4))[:, None, None]
+    waves = paints.waves.index_select(0, plan.direction.add(kind, alpha=4))
     coloured, down, across = waves.split_with_sizes([1, plan.down.shape[2], plan.across.shape[3]], 3)
-    return (plan.phases[:, :1].lerp(plan.phases, coloured) + down.mT + across).sin_()
+    return (plan.grey.lerp(plan.phases, coloured) + down.mT + across).sin_()
 
 
 def _planned(key: Tensor, first: int, opening: int, shape: torch.Size) -> _Plan:
@@ -203,5 +205,10 @@ def _planned(key: Tensor, first: int, opening: int, shape: torch.Size) -> _Plan:
         masks.append(((offsets >= 0) & (offsets < extent)).to(draws.dtype))
     phases = draws[..., 4:, None, None] * (2 * math.pi)
     return _Plan(
-        draws[..., :1], (draws[..., 3] * 4).long(), phases, masks[0][:, :, None, :, None], masks[1][:, :, None, None]
+        draws[..., :1],
+        (draws[..., 3] * 4).long(),
+        phases[:, :, :1],
+        phases,
+        masks[0][:, :, None, :, None],
+        masks[1][:, :, None, None],
     )
