@@ -23,8 +23,8 @@ Plan = tuple[Chain, ...]
 
 RACES = 2
 """New chains per trial."""
-FIRST_HEAT = 4
-"""The cases on which a new chain is first tried."""
+FIRST_HEAT = 8
+"""The cases on which a new chain is first tried. For a chain of the opening, it is a third of all."""
 FULL = LEVELS - 1
 OPENING = [
     ("fgsm", "hinge", 0),
@@ -124,7 +124,9 @@ class Cover:
         order = (-self.margin).argsort(stable=True)
         order = order[self.price[order].argsort(stable=True)]
         waiting = order[(self.cases & (self.price >= 0.7 * self._fee(chain)))[order]]
-        met, heat, useful = torch.zeros_like(self.cases), FIRST_HEAT if self.records else len(waiting), False
+        met, heat, useful = torch.zeros_like(self.cases), FIRST_HEAT, False
+        if len(self.raced) <= len(OPENING):
+            heat = max(heat, int(self.cases.sum()) // 3)
         while len(waiting):
             met[waiting[:heat]] = True
             if not self._learn(chain, met)[waiting[:heat]].any():
