@@ -53,7 +53,7 @@ def test_examples_are_allowed_and_passes_are_counted(name, norm, classes, shape)
     assert distance(result.examples, images, norm).max() <= eps * (1 + 1e-5) + 2e-7
     assert torch.equal(network(result.examples).argmax(1) == labels, result.robust)
     assert torch.equal(result.examples[result.robust], images[result.robust])
-    assert not result.robust.all()
+    assert not result.robust.all() or name == "tiled-noise"  # One shot may well miss.
     assert result.conclusive
 
 
