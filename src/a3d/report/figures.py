@@ -82,6 +82,7 @@ def front(best: list[Record], baselines: list[Record]) -> Markup:
             passes, shares = ([trial[name] for trial in group] for name in ("passes", "robust_accuracy"))
             axes.plot(passes, 100 * np.array(shares), style, color=colour, label=label)
         axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.get_major_locator().set_params(subs=[1, 2, 5])
         axes.xaxis.set_major_formatter("{x:,g}")
 
     return _chart(draw, "Passes per image", "Robust accuracy (%)")
