@@ -30,11 +30,8 @@ BASELINES = ("fgsm", "pgd:steps=7", "cw:steps=50,searches=1", "apgd:steps=50")
 def search_attack(
     models: Several[tuple[Model, torch.device]], data: Images, options: SearchAttackOptions
 ) -> AttackSearch:
-    images, threat, space = (
-        data.first(options.n, options.seed),
-        Threat(options.norm, options.eps),
-        SequenceSpace.of(options),
-    )
+    space, threat = SequenceSpace.of(options), Threat(options.norm, options.eps)
+    images = data.first(options.n, options.seed)
     if len(images) < 2:
         raise InputError("A search needs at least two images: it searches on one half and reports on the other.")
     if not threat.eps:

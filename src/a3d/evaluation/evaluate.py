@@ -99,9 +99,8 @@ def _shard(examiner: Examiner, attack: Attack, oracle: Oracle, number: int, run:
         except ModelError as error:
             tape.flush()
             kept = f"The progress is saved: the same call on {run.folder} goes on from here."
-            raise ModelError(
-                f"{error} {kept if run.folder else 'Give `out`, and a run can be resumed.'}"
-            ) from error.__cause__
+            advice = kept if run.folder else "Give `out`, and a run can be resumed."
+            raise ModelError(f"{error} {advice}") from error.__cause__
         images = examiner.images[positions]
         run.save(name, "shard", packed(outcome) | {"labels": images.labels, "ids": images.ids}, {})
         run.log({"shard": number, "images": len(positions), "seconds": time.perf_counter() - started})

@@ -116,18 +116,16 @@ class Examiner:
         keep = Keep.SMALLEST if attack.minimal(self.threat.norm) and not oracle.random else Keep.FIRST
         pending = ((clean > 0) & (self.threat.eps > 0 or keep is Keep.SMALLEST)).nonzero()[:, 0]
         # If the fast copy's successes do not hold on the model itself, the attack meets the model itself.
-        for view in (
-            [oracle] if oracle.sealed else [oracle, replace(oracle, view=self.classifier, unsurveyed=None, cheap=None)]
-        ):
+        itself = replace(oracle, view=self.classifier, unsurveyed=None, cheap=None)
+        for view in [oracle] if oracle.sealed else [oracle, itself]:
             if len(pending):
                 batch = self.batch(positions[pending])
                 found = attack.run(Job(view, self.threat, batch, keep))
                 charge(oracle.bill.forwards, batch.line, self.verifier.draws)
                 judged, scores = self.verifier.judge(found.point, batch.origin, batch.label, targeted=batch.targeted)
                 rows.put(verdict, pending, rows.apply(Tensor.cpu, judged))
-                disputed[pending] = (
-                    (found.broken | _unsteady(oracle, batch, found, scores)) & (judged.success == 0)
-                ).cpu()
+                doubted = found.broken | _unsteady(oracle, batch, found, scores)
+                disputed[pending] = (doubted & (judged.success == 0)).cpu()
                 pending = disputed.nonzero()[:, 0]
         bill = rows.apply(lambda counts: counts.cpu()[positions], oracle.bill)
         predictions = torch.where(verdict.success > 0, verdict.predictions, commonest(self.classes[positions]))
@@ -160,9 +158,8 @@ def examining(
     For an attack that may only query, the model is shown nothing but each clean image, once.
     """
     threat.check(images.shape)
-    if threat.bits and not all(
-        threat.on_grid(images[at : at + 256].floats()).all() for at in range(0, len(images), 256)
-    ):
+    parts = (images[at : at + 256].floats() for at in range(0, len(images), 256))
+    if threat.bits and not all(threat.on_grid(part).all() for part in parts):
         raise InputError("bits=8 needs images whose pixels are multiples of 1/255. Give them as uint8.")
     labels = 1 + int(max(images.labels.max(), 0 if targets is None else targets.max()))
     with seeding.seeded(seed, device), borrow(model, images[:1].floats(), labels, device, batch_size) as classifier:
@@ -170,17 +167,13 @@ def examining(
         if classifier.labels_only and attack.needs_scores:
             raise InputError("The model gives only labels, and this needs scores. Evaluate it with auto-query or rays.")
         bill = Bill.empty(len(images), device)
-        seen = (
-            habits(classifier, images[:4].floats(device), bill)
-            if attack.white_box
-            else queried(classifier, images, bill)
-        )
+        seen = (habits if attack.white_box else queried)(classifier, images, bill)
         verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
         if seen.replies is None or seen.random:
             classes = classifier.batcher.map(
                 lambda part: verifier.classify(images[part].floats(device)).cpu(), len(images)
             )
-            bill.forwards[: 1 if seen.replies is None else None] += 1
+            bill.forwards[: 1 if seen.replies is None else None] += 1  # The passes that came before these draws.
         else:
             classes = classifier.decide(seen.replies)[:, None]
         bill.forwards.add_(verifier.draws)

@@ -33,8 +33,9 @@ class Habits(NamedTuple):
         return [note for note, applies in notes.items() if applies]
 
 
-def habits(classifier: Classifier, images: Tensor, bill: Bill) -> Habits:
-    """Try the model on the data's first `images`. If it is solitary, its batches are cut to one."""
+def habits(classifier: Classifier, data: Images, bill: Bill) -> Habits:
+    """Try the model on the first images. If it is solitary, its batches are cut to one."""
+    images = data[:4].floats(classifier.device)
     state, size, count = seeding.state(classifier.device), classifier.batcher.size, len(images)
 
     def scores(points: Tensor) -> Tensor:

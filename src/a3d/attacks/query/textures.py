@@ -199,9 +199,8 @@ def _planned(key: Tensor, first: int, opening: int, shape: torch.Size) -> _Plan:
     widths = [math.sqrt(_area(max(first + ahead - opening, 0))) for ahead in range(AHEAD)]
     for draw, side in zip(draws.split(1, 2)[1:3], shape[1:], strict=True):
         extent = draws.new_tensor([[max(round(width * side), 1)] for width in widths])
-        offsets = torch.arange(side, device=key.device) - (draw * side - extent / 2).round_().clamp_(min=0).minimum(
-            side - extent
-        )
+        edge = (draw * side - extent / 2).round_().clamp_(min=0).minimum(side - extent)
+        offsets = torch.arange(side, device=key.device) - edge
         masks.append(((offsets >= 0) & (offsets < extent)).to(draws.dtype))
     phases = draws[..., 4:, None, None] * (2 * math.pi)
     return _Plan(
