@@ -1,4 +1,4 @@
-"""The peak memory of full CMA at its worst: a model that is never fooled, so that every image takes its whole budget."""
+"""The peak memory of full CMA at its worst: on a model that is never fooled, every image takes its whole budget."""
 
 import argparse
 import resource
