@@ -72,3 +72,11 @@ def test_no_weaker_than_autoattacks_records(testbed, record):
     assert result.robust.sum() <= record["robust"]
     saving = 5 if record["model"].startswith("mnist") else 50
     assert saving * (result.forwards + result.backwards).sum() <= record["forwards"] + record["backwards"]
+
+
+def test_an_image_whose_loss_rises_late_under_l2_is_broken(testbed):
+    zoo, data = testbed
+    images, labels = data.tensors("cifar10_test", 125)
+    kept = [*range(20), 124]  # The first images decide what the survey sees.
+    result = a3d.evaluate(zoo.cifar10_resnet20_pgd(), (images[kept], labels[kept]), eps=0.5, norm="l2")
+    assert result.clean[-1] and not result.robust[-1]

@@ -14,13 +14,13 @@ def _climb(steps: int, **options: Any) -> partial[Climb]:
     return partial(Climb, steps=steps, **options)
 
 
-def _dense(widening: float) -> tuple[Round, ...]:
-    """For Linf and L2. Only under L2 does a wider ball lead to better points."""
+def _dense(widening: float, slack: tuple[float, float]) -> tuple[Round, ...]:
+    """For Linf and L2. Only under L2 does a wider ball lead to better points, and a longer climb gain much."""
     return (
         Round((0.1, 1.7), _climb(2, size=1), places=4, draft=True),
         Round((0.04, 0.65), _climb(8), places=3, draft=True),
         Round((-0.35, 1.8), _climb(12, softness=0.6, widening=widening), roughness=0.4, restart=True, draft=True),
-        Round((0.03, 0.25), _climb(20, softness=0.05), places=3),
+        Round(slack, _climb(20, softness=0.05), places=3),
         Round((0.1, 0.25), _climb(30, softness=1.0, widening=widening), places=3, roughness=ROUGH, restart=True),
         Round((0.01, 0.05), _climb(24, softness=0.3), places=2, restart=True),
         Round((0.01, 0.1), _climb(60, softness=0.3, momentum=0.5), places=2, roughness=0.35, restart=True),
@@ -41,4 +41,4 @@ _SPARSE = (
     Round((0.03, 0.03), partial(Sparse, steps=100), places=2),
     Round((0.01, 0.01), _climb(60, size=4), places=2),
 )
-ROUNDS = {"linf": _dense(0), "l2": _dense(0.5), "l1": _SPARSE}
+ROUNDS = {"linf": _dense(0, (0.03, 0.25)), "l2": _dense(0.5, (0.06, 0.4)), "l1": _SPARSE}
