@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from a3d.core.errors import InputError
 
 if TYPE_CHECKING:
-    from a3d import attacks
+    from a3d import attacks, noise, smoothness
     from a3d.api import (
         Evaluation,
         Genotype,
@@ -28,9 +28,11 @@ __all__ = [
     "attacks",
     "evaluate",
     "load",
+    "noise",
     "search_architecture",
     "search_attack",
     "show_progress",
+    "smoothness",
     "sweep_tiles",
     "tabulate",
     "train",
@@ -41,7 +43,9 @@ def __getattr__(name: str) -> Any:
     """Import torch on first use, so that `a3d --help` does not wait for it."""
     if name not in __all__:
         raise AttributeError(f"module 'a3d' has no attribute {name!r}")
-    return import_module("a3d.attacks") if name == "attacks" else getattr(import_module("a3d.api"), name)
+    if name in ("attacks", "noise", "smoothness"):
+        return import_module(f"a3d.{name}")
+    return getattr(import_module("a3d.api"), name)
 
 
 def __dir__() -> list[str]:

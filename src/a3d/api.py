@@ -25,6 +25,7 @@ from a3d.core.options import (
     TrainOptions,
 )
 from a3d.data import sources as data_sources
+from a3d.data.images import Images
 from a3d.evaluation import evaluate as evaluation
 from a3d.evaluation import sweep
 from a3d.evaluation import tabulate as tables
@@ -36,6 +37,7 @@ from a3d.models.blueprint import resolve_architecture
 from a3d.models.genotype import Genotype as Genotype
 from a3d.nas import darts
 from a3d.nas.darts import ArchitectureSearch
+from a3d.noise import released
 from a3d.report.page import write_report
 from a3d.report.progress import show_progress as show_progress
 from a3d.runtime.folder import read_result
@@ -67,7 +69,7 @@ def evaluate(model: Any, data: Any, **options: Any) -> Evaluation:
     with _running(spec := EvaluateOptions(**options)):
         model, device = _placed(model, spec)
         surrogates = [model_sources.load(source) for source in spec.surrogates or ()]
-        return evaluation.evaluate(model, data_sources.load(data, "test"), spec, device, surrogates)
+        return evaluation.evaluate(model, _images(data, "test", spec), spec, device, surrogates)
 
 
 @_taking(SweepTilesOptions)
@@ -75,7 +77,7 @@ def sweep_tiles(model: Any, data: Any, **options: Any) -> TileSweep:
     """Measure how often one draw of tiled noise fools `model`, by tile count and radius."""
     with _running(spec := SweepTilesOptions(**options)):
         model, device = _placed(model, spec)
-        return sweep.sweep_tiles(model, data_sources.load(data, "test"), spec, device)
+        return sweep.sweep_tiles(model, _images(data, "test", spec), spec, device)
 
 
 @_taking(SearchAttackOptions)
@@ -83,7 +85,7 @@ def search_attack(model: Any, data: Any, **options: Any) -> AttackSearch:
     """Search for the attack sequences that break `model`, or a list of models, most and most cheaply."""
     with _running(spec := SearchAttackOptions(**options)):
         models = [_placed(source, spec) for source in _named(model).values()]
-        return attack_search.search_attack(models, data_sources.load(data, "test"), spec)
+        return attack_search.search_attack(models, _images(data, "test", spec), spec)
 
 
 @_taking(TabulateOptions)
@@ -91,7 +93,7 @@ def tabulate(model: Any, data: Any, **options: Any) -> Table:
     """Measure a list of attacks on a list of models, or on a dict of them by name."""
     with _running(spec := TabulateOptions(**options)):
         models = {name: _placed(source, spec) for name, source in _named(model).items()}
-        images = data_sources.load(data, "test")
+        images = _images(data, "test", spec)
 
         def entry(name: str, **settings: Any) -> Evaluation:
             return evaluate(models[name][0], images, **settings | {"device": models[name][1]})
@@ -103,7 +105,7 @@ def tabulate(model: Any, data: Any, **options: Any) -> Table:
 def search_architecture(data: Any, **options: Any) -> ArchitectureSearch:
     """Search for a cell that does well on `data` under an attack."""
     with _running(spec := SearchArchitectureOptions(**options)):
-        return darts.search_architecture(data_sources.load(data, "train"), spec, devices.resolve(spec.device))
+        return darts.search_architecture(_images(data, "train", spec), spec, devices.resolve(spec.device))
 
 
 @_taking(TrainOptions)
@@ -111,7 +113,7 @@ def train(architecture: Any, data: Any, **options: Any) -> Training:
     """Train `architecture` on `data`, adversarially by default."""
     with _running(spec := TrainOptions(**options)):
         architecture, device = resolve_architecture(architecture), devices.resolve(spec.device)
-        return training.train(architecture, data_sources.load(data, "train"), spec, device)
+        return training.train(architecture, _images(data, "train", spec), spec, device)
 
 
 def load(folder: str | Path) -> Any:
@@ -135,6 +137,13 @@ def _running(options: Options) -> Iterator[None]:
         yield
     if options.out:
         write_report(options.out)
+
+
+def _images(source: Any, split: data_sources.Split, options: Options) -> Images:
+    if split == "train":
+        released.refuse(source, "Learning from it would leak the test set: give the training images.")
+    released.refuse(source, "Give the clean test images as data, and this set as corruption_folder.")
+    return data_sources.load(source, split, options.size)
 
 
 def _named(models: Any) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def search_attack(
     models: Several[tuple[Model, torch.device]], data: Images, options: SearchAttackOptions
 ) -> AttackSearch:
     space, threat = SequenceSpace.of(options), Threat(options.norm, options.eps)
-    images = data.first(options.n, options.seed)
+    images = data.first(options.n, options.seed).held()
     if len(images) < 2:
         raise InputError("A search needs at least two images: it searches on one half and reports on the other.")
     if not threat.eps:

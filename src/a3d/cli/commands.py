@@ -9,10 +9,16 @@ from a3d import api
 from a3d.attack_search.space import OPERATIONS
 from a3d.attacks.attack import CATALOGUE, PRESETS, resolve
 from a3d.attacks.losses import LOSSES
+from a3d.core.errors import InputError
+from a3d.core.options import CHECKS
 from a3d.data.sources import NAMES
+from a3d.evaluation.metrics import headlines, metric
 from a3d.evaluation.queries import QueryStatistics
 from a3d.models.blueprint import ARCHITECTURES
-from a3d.report.page import percent, span, write_report
+from a3d.noise.corruptions import CORRUPTIONS
+from a3d.noise.sequences import PERTURBATIONS
+from a3d.noise.system import PIPELINES, RESIZERS
+from a3d.report.page import percent, span, stated, write_comparison, write_report
 from a3d.report.progress import show_progress
 
 INCONCLUSIVE = 3
@@ -33,10 +39,14 @@ def verb(name: str, arguments: dict[str, Any]) -> int:
 def summary(result: Any) -> list[str]:
     match result:
         case api.Evaluation():
+            record, attacked = result.record(), f"{result.threat}, attack {result.attack}, " if result.assault else ""
+            robust = result.assault and f"{percent(result.robust_accuracy)} (95 % interval {span(result.interval)})"
             return [
-                f"Robust accuracy: {percent(result.robust_accuracy)} (95 % interval {span(result.interval)})",
+                *([f"Robust accuracy: {robust}"] if robust else []),
                 f"Clean accuracy:  {percent(result.clean_accuracy)}",
-                f"{result.n} images, {result.threat}, attack {result.attack}, {result.seconds:.1f} s",
+                *(f"{metric(name).title}: {stated(name, record)}" for name in headlines(result.profile.values)),
+                f"{result.n} images, {attacked}{result.seconds:.1f} s",
+                *(f"{check.capitalize()}: {source}." for check, source in result.sources.items()),
                 *_queries(result.query_statistics),
                 *result.findings,
                 *(f"Inconclusive: {reason}" for reason in result.reasons),
@@ -78,6 +88,15 @@ def report(runs: list[Path]) -> None:
         print(write_report(folder))
 
 
+def compare(runs: list[Path], out: Path) -> None:
+    if (out / "run.json").exists():
+        raise InputError(f"{out} holds a run. Choose another folder for the comparison.")
+    for name, result in write_comparison(runs, out / "compare.html").items():
+        print(f"{name}, on {result['n']} images{'' if result['conclusive'] else ' (inconclusive)'}:")
+        print(*(f"  {metric(score).title}: {stated(score, result)}" for score in headlines(result["scores"])), sep="\n")
+    print(f"Report: {out / 'compare.html'}")
+
+
 def _spelled(name: str, **settings: Any) -> str:
     if "cells" in settings:
         return str(resolve({"name": name} | settings))
@@ -91,6 +110,13 @@ def names(kind: str | None) -> None:
     lists = {
         "attacks": sorted(attacks),
         "losses": LOSSES,
+        "checks": [
+            "all",
+            *CHECKS,
+            *(f"corruption/{name}" for name in CORRUPTIONS),
+            *(f"perturbation/{name}" for name in PERTURBATIONS),
+            *(f"system/{name}" for name in (*RESIZERS, *PIPELINES)),
+        ],
         "operations": OPERATIONS,
         "architectures": ARCHITECTURES,
         "data": NAMES,

@@ -29,12 +29,13 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
         return 0
     if command in VERBS:
         flags = settings(command, flags)
-    if command in (*VERBS, "demo") and not flags.get("out"):
+    if command in (*VERBS, "demo", "compare") and not flags.get("out"):
         flags["out"] = Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}")
 
     from a3d.cli import commands, demo
 
     if command in VERBS:
         return commands.verb(command, flags)
-    {"demo": demo.demo, "report": commands.report, "list": commands.names}[command](**flags)  # type: ignore[operator]
+    others = {"demo": demo.demo, "report": commands.report, "compare": commands.compare, "list": commands.names}
+    others[command](**flags)  # type: ignore[operator]
     return 0

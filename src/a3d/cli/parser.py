@@ -21,7 +21,7 @@ from a3d.core.spec import fold_case
 SOURCES = {
     "model": "file.py:function, package.module:function, timm:NAME, file.onnx, the run folder of `train`, or sample.",
     "architecture": "A genotype's JSON file, the run folder of a search, or a name from `a3d list architectures`.",
-    "data": "A .npz file with images and labels, or a name from `a3d list data`.",
+    "data": "A .npz of images and labels, a folder of classes, a CSV of path,label, or a name from `a3d list data`.",
 }
 VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
     "evaluate": (EvaluateOptions, ("model", "data")),
@@ -33,7 +33,7 @@ VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
 }
 REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack")}
 """The flags that may be given several times."""
-KINDS = ("attacks", "losses", "operations", "architectures", "data")
+KINDS = ("attacks", "losses", "checks", "operations", "architectures", "data")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -69,6 +69,9 @@ def parser() -> argparse.ArgumentParser:
         verb.add_argument("--config", type=Path, help="A TOML file that holds any of these. Flags override it.")
     command("demo", "Run the whole loop on the embedded sample.").add_argument("--out", type=Path, help="Its folder.")
     command("report", "Write the reports of finished runs again.").add_argument("runs", nargs="+", type=Path)
+    compare = command("compare", "Show the profiles of several evaluations side by side.")
+    compare.add_argument("runs", nargs="+", type=Path)
+    compare.add_argument("--out", type=Path, help="The folder for its page.")
     command("list", "List the names that options take.").add_argument("kind", nargs="?", type=fold_case, choices=KINDS)
     return top
 

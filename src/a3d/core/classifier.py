@@ -107,14 +107,14 @@ class Classifier:
     def decide(self, scores: Tensor) -> Tensor:
         return scores.amax(1).long() - 1 if self.labels_only else scores.argmax(1)
 
-    def scores(self, images: Tensor) -> Tensor:
+    def scores(self, images: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
         """The unmodified model's scores in full precision."""
         with torch.no_grad(), devices.full_precision(self.device):
-            return self.batcher.map(lambda part: self(images[part]), len(images))
+            return self.batcher.map(lambda part: self(images[part], layout), len(images))
 
-    def exact(self, images: Tensor) -> Tensor:
+    def exact(self, images: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
         """The same, and they are predictions, or this raises."""
-        return finite(self.scores(images))
+        return finite(self.scores(images, layout))
 
     def weights(self) -> Iterator[Tensor]:
         for module in self.modules:

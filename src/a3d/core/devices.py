@@ -1,14 +1,20 @@
 """All that differs between CPU, CUDA and MPS."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from a3d.core import rows
 from a3d.core.errors import blaming
 from a3d.core.rows import Rows
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 HEAVY = 100_000
 """Values per image from which a model gains by channels-last and by bfloat16."""
@@ -43,6 +49,19 @@ def batch_size(device: torch.device, activations: int) -> int:
 def shard_size(device: torch.device, pixels: int, activations: int) -> int:
     """Images that are attacked together. An attack holds some tens of copies of them."""
     return max(1, min(32 * batch_size(device, activations), (2**24 if device.type == "cuda" else 3 * 2**19) // pixels))
+
+
+def cached(images: Tensor) -> int:
+    """How many of these images simple arithmetic should take at a time: on a CPU, what stays in the cores' caches."""
+    return max(1, 2**18 * torch.get_num_threads() // images[0].numel()) if images.is_cpu else len(images)
+
+
+def threaded(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` on as many threads as torch uses, for libraries that release the interpreter while they work."""
+    if (threads := min(torch.get_num_threads(), len(items))) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
 
 
 def search_memory(device: torch.device) -> int:

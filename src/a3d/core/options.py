@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from a3d.core.errors import unknown
 from a3d.core.spec import Count, Name, Norm, Positive, Radius, Spec, fold_case
 
 
@@ -16,6 +17,18 @@ def _several(value: Any) -> Any:
 
 
 Several = BeforeValidator(_several)
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+CHECKS = ("adversarial", "corruption", "perturbation", "system", "jacobian", "hessian")
+
+
+def _check(name: str) -> str:
+    if name != "all" and name.partition("/")[0] not in CHECKS:
+        raise unknown("check", name, ("all", *CHECKS))
+    if name.startswith("adversarial/"):
+        raise ValueError("write adversarial, and name the attack in the option attack")
+    return name
+
+
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -28,27 +41,31 @@ class Options(Spec):
     """The norm of that ball."""
     n: Count | None = None
     """Use the first n images, or a seeded draw of n where the data is ordered by class."""
+    size: Annotated[int, Field(ge=2, le=4096)] | None = None
+    """The side at which image files are read. By default 224, unless they are all small and of one size."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Every random draw derives from this."""
     device: Annotated[str | None, BeforeValidator(lambda value: value and str(value))] = None
     """cpu, cuda, cuda:1 or mps. By default a module stays where it is, and all else takes the best device."""
-    out: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
+    out: Folder | None = None
     """The run folder. The same call on the same folder resumes."""
 
     def settings(self) -> dict[str, Any]:
         """The plain options that decide the result."""
-        return self.model_dump(mode="json", exclude={"device", "out", "objective"})
+        return self.model_dump(mode="json", exclude={"device", "out", "objective", "size"})
 
 
 class EvaluateOptions(Options):
     """Measure a classifier's robust accuracy."""
 
+    eps: Radius | None = None  # type: ignore[assignment]
+    """The radius of the attacker's ball, for pixels in [0, 1], such as 8/255. Only the adversarial check needs it."""
     attack: Any = "auto"
     """A name from `a3d list attacks`, or a saved attack's JSON file."""
-    checks: Annotated[tuple[Annotated[Literal["adversarial"], Name], ...], Several, Field(min_length=1)] = (
+    checks: Annotated[tuple[Annotated[str, Name, AfterValidator(_check)], ...], Several, Field(min_length=1)] = (
         "adversarial",
     )
-    """The kinds of robustness to measure."""
+    """all, or any of adversarial (the default), corruption, perturbation, system, jacobian, hessian, corruption/fog."""
     targets: Any = None
     """One class per image, or a .npy file of them. Only reaching that class then breaks an image."""
     budget: Count | None = None
@@ -59,6 +76,28 @@ class EvaluateOptions(Options):
     """Allow only 8-bit examples, which survive saving as PNG."""
     batch_size: Count | None = None
     """Images per pass of the model. By default it is chosen from the model's size."""
+    corruption_folder: Folder | None = None
+    """The released CIFAR-10-C, CIFAR-100-C or ImageNet-C, to read in place of generated images."""
+    perturbation_folder: Folder | None = None
+    """The released CIFAR-10-P or ImageNet-P, likewise."""
+    frost_folder: Folder | None = None
+    """The benchmark's frost photographs. By default an installed package's, or else a generated texture."""
+    round_trip: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """The short side through which system noise resizes arrays and back. By default 7/8 of theirs."""
+
+    @model_validator(mode="after")
+    def _needs(self) -> Self:
+        if self.patterns("adversarial") and self.eps is None:
+            raise ValueError("eps is required for the adversarial check. Give the ball's radius, such as 8/255")
+        serving = {"corruption": self.corruption_folder, "perturbation": self.perturbation_folder}
+        for kind, folder in serving.items():
+            if folder and not self.patterns(kind):
+                raise ValueError(f"{kind}_folder is given, but checks lacks {kind}. Add it")
+        return self
+
+    def patterns(self, kind: str) -> list[str]:
+        """The checks of this kind that are asked for."""
+        return [kind] * ("all" in self.checks) + [name for name in self.checks if name.partition("/")[0] == kind]
 
 
 class SweepTilesOptions(Options):

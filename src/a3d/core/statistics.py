@@ -8,12 +8,25 @@ from typing import Any
 import numpy as np
 
 
-def wilson(share: float, n: int, confidence: float = 0.95) -> tuple[float, float]:
+def wilson(share: float, n: float, confidence: float = 0.95) -> tuple[float, float]:
     """Wilson's two-sided interval for a proportion measured on `n` independent images."""
     weight = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / n
     centre = (share + weight / 2) / (1 + weight)
     half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return max(min(centre - half, share), 0.0), min(max(centre + half, share), 1.0)
+
+
+def standard_error(values: np.ndarray) -> float | None:
+    """Of the mean of independent values. One value has none."""
+    return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
+
+
+def around_mean(values: np.ndarray, *, shares: bool) -> tuple[float, float] | None:
+    """A 95 % interval. For shares it is Wilson's, on as many coin tosses as would give their variance."""
+    mean, error = float(values.mean()), standard_error(values)
+    if shares:
+        return wilson(mean, max(len(values), mean * (1 - mean) / error**2 if error and error > 1e-9 else 0))
+    return None if error is None else (mean - 1.96 * error, mean + 1.96 * error)
 
 
 def bootstrap(statistic: Callable[..., Any], values: np.ndarray) -> tuple[float, float]:

@@ -1,6 +1,8 @@
-"""Labelled images in memory, checked once so that nothing downstream has to."""
+"""Labelled images, checked once so that nothing downstream has to."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,17 @@ from torch import Tensor
 from a3d.core import seeding
 from a3d.core.classifier import digest
 from a3d.core.errors import InputError, blaming
+from a3d.data.photos import Photos
 
 ROUND_OFF = 1e-5
+HELD = 2**31
 
 
 @dataclass(frozen=True)
 class Images:
-    """NCHW `pixels` (uint8, or float32 in [0, 1]), their `labels`, and each one's position in its source."""
+    """Images in memory or in files, their `labels`, and each one's position in its source."""
 
-    pixels: Tensor
+    store: Tensor | Photos
     labels: Tensor
     ids: Tensor
 
@@ -26,11 +30,20 @@ class Images:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice) -> "Images":
-        return Images(self.pixels[index], self.labels[index], self.ids[index])
+        return Images(self.store[index], self.labels[index], self.ids[index])
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """NCHW: uint8, or float32 in [0, 1]."""
+        return self.store if isinstance(self.store, Tensor) else self.store.read()
+
+    def held(self) -> "Images":
+        """For work that reads them many times: decoded once, unless they would take too much memory."""
+        return replace(self, store=self.pixels) if math.prod(self.store.shape) <= HELD else self
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.pixels.shape[1:])
+        return tuple(self.store.shape[1:])
 
     def floats(self, device: torch.device | str = "cpu") -> Tensor:
         # Divide on the CPU: CUDA multiplies by the reciprocal, which rounds differently.
@@ -59,17 +72,25 @@ class Images:
         return tuple(mean.tolist()), tuple(std.clamp(min=0.01).tolist())
 
     def fingerprint(self) -> str:
-        return digest([self.pixels, self.labels, self.ids])
+        return digest([self.store if isinstance(self.store, Tensor) else self.store.digest(), self.labels, self.ids])
 
 
 def checked(images: Any, labels: Any) -> Images:
+    store, classes = images if isinstance(images, Photos) else checked_pixels(images), class_numbers(labels, "labels")
+    if store.shape[0] != len(classes):
+        raise InputError(f"There are {store.shape[0]} images and {len(classes)} labels. Give one label per image.")
+    return Images(store, classes, torch.arange(len(classes)))
+
+
+def checked_pixels(images: Any) -> Tensor:
     """Accept tensors or arrays in any unambiguous form: NCHW, NHWC or NHW; uint8, or floats in [0, 1]."""
-    pixels, classes = _channels_first(_tensor(images, "images")), class_numbers(labels, "labels")
-    if len(pixels) != len(classes):
-        raise InputError(f"There are {len(pixels)} images and {len(classes)} labels. Give one label per image.")
-    if not pixels.numel():
+    if not (pixels := _channels_first(_tensor(images, "images"))).numel():
         raise InputError("The data holds no images.")
-    return Images(_in_range(pixels), classes, torch.arange(len(classes)))
+    return _in_range(pixels)
+
+
+def as_bytes(pixels: Tensor) -> Tensor:
+    return (pixels * 255).round_().byte() if pixels.is_floating_point() else pixels
 
 
 def class_numbers(values: Any, what: str) -> Tensor:
@@ -91,7 +112,11 @@ def _tensor(values: Any, what: str) -> Tensor:
     with blaming(f"The {what} are not an array of numbers", "Give a tensor or a NumPy array."):
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             values = torch.stack(list(values))
-        tensor = values.detach().cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        tensor = (
+            values.detach().cpu()
+            if isinstance(values, Tensor)
+            else torch.from_numpy(np.require(values, requirements=["C", "W"]))
+        )
         return tensor.clone() if tensor.is_inference() else tensor
 
 

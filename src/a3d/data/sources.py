@@ -10,22 +10,33 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from a3d.core.errors import InputError, blaming
 from a3d.core.spec import fold_case
+from a3d.data import listings
 from a3d.data.images import Images, checked
+from a3d.data.photos import Photos
 
 Split = Literal["train", "test"]
 
 SAMPLE = Path(__file__).parent / "sample"
 DOWNLOADS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 NAMES = ("sample", *DOWNLOADS)
-FORMS = f"Give (images, labels), a torch Dataset, a .npz file, or one of: {', '.join(NAMES)}."
+FORMS = (
+    f"Give (images, labels), a torch Dataset, a .npz file, a folder of classes, a CSV, or one of: {', '.join(NAMES)}."
+)
 
 
-def load(source: Any, split: Split) -> Images:
-    """Read a source. Only the named data sets have splits; any other source is used whole."""
+def load(source: Any, split: Split, size: int | None = None) -> Images:
+    """Read a source, whose files are framed at `size`. One without splits is used whole."""
+    images = _opened(source, split, size)
+    if size and images.shape[1:] != (size, size):
+        raise InputError(f"size is {size}, but only files are resized, and these images are arrays of {images.shape}.")
+    return images
+
+
+def _opened(source: Any, split: Split, size: int | None) -> Images:
     if isinstance(source, Images):
         return source
     if isinstance(source, str | Path):
-        return _named(str(source), split)
+        return _named(str(source), split, size)
     if isinstance(source, Dataset | DataLoader):
         return _gathered(source)
     if isinstance(source, tuple | list) and len(source) == 2:
@@ -33,7 +44,7 @@ def load(source: Any, split: Split) -> Images:
     raise InputError(f"A {type(source).__name__} is not data. {FORMS}")
 
 
-def _named(source: str, split: Split) -> Images:
+def _named(source: str, split: Split, size: int | None) -> Images:
     name, path = fold_case(source), Path(source).expanduser()
     if name == "sample":
         return _archive(SAMPLE / f"{split}.npz")
@@ -41,6 +52,9 @@ def _named(source: str, split: Split) -> Images:
         return _downloaded(name, split)
     if path.suffix.lower() == ".npz":
         return _archive(path)
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv"):
+        paths, labels = listings.folder(path, split) if path.is_dir() else listings.manifest(path)
+        return checked(Photos.of(paths, size), labels)
     raise InputError(f"Unknown data {source!r}. {FORMS}")
 
 

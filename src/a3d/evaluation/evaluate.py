@@ -1,4 +1,4 @@
-"""`evaluate`: attack the images shard by shard, and keep each shard as soon as it is done."""
+"""`evaluate`: attack the images shard by shard, and keep each shard as soon as it is done; then the other checks."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ from a3d.core.options import EvaluateOptions
 from a3d.core.threat import Threat
 from a3d.data.images import Images, class_numbers
 from a3d.evaluation.examiner import Examiner, Outcome, examining
-from a3d.evaluation.result import Evaluation, packed, unpacked
+from a3d.evaluation.profile import Profile, planned, profile, samples
+from a3d.evaluation.result import Assault, Evaluation, packed, unpacked
 from a3d.evaluation.surrogates import consulting
 from a3d.runtime.folder import Run
 
@@ -33,13 +34,9 @@ def evaluate(
     model: Model, data: Images, options: EvaluateOptions, device: torch.device, surrogates: Sequence[Model] = ()
 ) -> Evaluation:
     started = time.perf_counter()
-    threat, attack = Threat(options.norm, options.eps, options.bits), resolve(options.attack)
-    attack = attack if options.budget is None else attack.within(options.budget)
-    attack.check(threat)
-    if surrogates and not isinstance(attack, AutoQuery):
-        raise InputError(f"{attack.name} cannot use surrogates. Leave them out, or set the attack to auto-query.")
+    threat, attack = _adversary(options, bool(surrogates))
     images = data.first(options.n, options.seed)
-    targets = None if options.targets is None else _targets(options.targets, data, images)
+    targets = _targets(options.targets, data, images) if attack and options.targets is not None else None
     given: dict[str, Any] = {
         "device": device,
         "seed": options.seed,
@@ -47,21 +44,44 @@ def evaluate(
         "batch_size": options.batch_size,
     }
     with examining(model, images, threat, attack, **given) as examiner, consulting(surrogates, examiner) as helpers:
-        shards = examiner.shards()
-        settings = {"verb": "evaluate", "seed": options.seed, "attack": attack.model_dump(), "shards": len(shards)}
-        with examiner.run(options.out, settings | vars(threat) | helpers.settings) as run:
-            oracle = helpers.beside(examiner.oracle(attack))
-            earlier = sum(entry["seconds"] for entry in run.journal())
-            outcomes = [_shard(examiner, attack, oracle, number, run) for number in range(len(shards))]
-            seconds = earlier + time.perf_counter() - started
-            outcome = rows.concat(outcomes)
-            result = Evaluation(
-                attack, threat, images.labels, outcome, oracle.random, oracle.findings, seconds, len(surrogates)
-            )
+        checks, findings = planned(examiner, options)
+        shards, settings = examiner.shards(), {"verb": "evaluate", "seed": options.seed} | helpers.settings
+        if attack:
+            settings |= {"attack": attack.model_dump(), "shards": len(shards)} | vars(threat)
+        settings |= {kind: {"checks": options.patterns(kind)} | check.settings for kind, check in checks.items()}
+        with examiner.run(options.out, settings) as run:
+            earlier, assault = sum(entry["seconds"] for entry in run.journal()), None
+            bill, seen = rows.apply(Tensor.cpu, examiner.bill), examiner.habits.findings()
+            if attack:
+                oracle = helpers.beside(examiner.oracle(attack))
+                outcome = rows.concat([_shard(examiner, attack, oracle, number, run) for number in range(len(shards))])
+                assault, bill, seen = (
+                    Assault(attack, threat, outcome, len(surrogates)),
+                    outcome.bill,
+                    list(oracle.findings),
+                )
+            measured = profile(examiner, checks, run) if checks else Profile()
+            clean, seconds = outcome.clean_share if attack else examiner.clean, earlier + time.perf_counter() - started
+            random = examiner.habits.random
+            result = Evaluation(images.labels, clean, assault, measured, bill, random, (*seen, *findings), seconds)
             if run.folder:
-                run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
+                if attack:
+                    run.save("gallery.safetensors", "gallery", _gallery(result, images), {})
+                if shown := samples(examiner, checks):
+                    run.save("samples.safetensors", "samples", shown, {"order": list(shown)})
                 run.finish("evaluate", result.record() | {"targeted": targets is not None})
     return result
+
+
+def _adversary(options: EvaluateOptions, surrogates: bool) -> tuple[Threat, Attack | None]:
+    if options.eps is None or not options.patterns("adversarial"):
+        return Threat("linf", 0.0), None
+    threat, attack = Threat(options.norm, options.eps, options.bits), resolve(options.attack)
+    attack = attack if options.budget is None else attack.within(options.budget)
+    attack.check(threat)
+    if surrogates and not isinstance(attack, AutoQuery):
+        raise InputError(f"{attack.name} cannot use surrogates. Leave them out, or set the attack to auto-query.")
+    return threat, attack
 
 
 def _targets(source: Any, data: Images, images: Images) -> Tensor:

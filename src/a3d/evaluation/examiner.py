@@ -1,5 +1,6 @@
 """One model and its images, checked and made ready once, to face any number of attacks."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -63,7 +64,7 @@ class Examiner:
 
     def shards(self) -> list[Tensor]:
         """The positions of the images that are attacked together."""
-        size = devices.shard_size(self.classifier.device, self.images.pixels[0].numel(), self.classifier.activations)
+        size = devices.shard_size(self.classifier.device, math.prod(self.images.shape), self.classifier.activations)
         return list(torch.arange(len(self.images)).tensor_split(-(-len(self.images) // size)))
 
     def fingerprint(self) -> str:
@@ -146,7 +147,7 @@ def examining(
     model: Model,
     images: Images,
     threat: Threat,
-    attack: type[Attack] | Attack = Attack,
+    attack: type[Attack] | Attack | None = Attack,
     *,
     device: torch.device,
     seed: int,
@@ -164,10 +165,10 @@ def examining(
     labels = 1 + int(max(images.labels.max(), 0 if targets is None else targets.max()))
     with seeding.seeded(seed, device), borrow(model, images[:1].floats(), labels, device, batch_size) as classifier:
         check_classes(classifier.classes, images.labels, targets)
-        if classifier.labels_only and attack.needs_scores:
+        if classifier.labels_only and attack and attack.needs_scores:
             raise InputError("The model gives only labels, and this needs scores. Evaluate it with auto-query or rays.")
         bill = Bill.empty(len(images), device)
-        seen = (habits if attack.white_box else queried)(classifier, images, bill)
+        seen = (queried if attack and not attack.white_box else habits)(classifier, images, bill)
         verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
         if seen.replies is None or seen.random:
             classes = classifier.batcher.map(

@@ -43,7 +43,7 @@ def _shot(entry: Record) -> Shot:
 
 
 def sweep_tiles(model: Model, data: Images, options: SweepTilesOptions, device: torch.device) -> TileSweep:
-    images, widest = data.first(options.n, options.seed), Threat(options.norm, max(options.eps))
+    images, widest = data.first(options.n, options.seed).held(), Threat(options.norm, max(options.eps))
     TiledNoise().check(widest)
     counts = sorted({min(tiles, max(images.shape[1:])) for tiles in options.tiles})
     plan = list(product(sorted(set(options.eps)), counts))

@@ -24,12 +24,12 @@ def gallery(folder: Path) -> list[Record]:
     entries = []
     for at, (image, example) in enumerate(zip(shown["images"], shown["examples"], strict=True)):
         offset = example - image
-        pictures = [_png(pixels) for pixels in (image, 0.5 + offset / (2 * offset.abs().max() + TINY), example)]
+        pictures = [png(pixels) for pixels in (image, 0.5 + offset / (2 * offset.abs().max() + TINY), example)]
         entries.append({name: int(shown[name][at]) for name in ("ids", "labels", "predictions")} | {"png": pictures})
     return entries
 
 
-def _png(pixels: Tensor) -> str:
+def png(pixels: Tensor) -> str:
     pixels = pixels if len(pixels) == 3 else pixels.mean(0, keepdim=True).expand(3, -1, -1)
     picture, file = Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).numpy()), io.BytesIO()
     picture.thumbnail((224, 224))
@@ -109,13 +109,21 @@ def losses(history: list[Record]) -> Markup:
 
 
 def _chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
+    axes = canvas(3.2).subplots(subplot_kw={"xlabel": across, "ylabel": up})
+    draw(axes)
+    axes.figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    return svg(axes.figure)
+
+
+def canvas(height: float) -> Any:
     from matplotlib.figure import Figure  # It takes half a second to import, and most reports have no chart.
 
-    figure, file = Figure((6, 3.2), layout="constrained"), io.StringIO()
-    axes = figure.subplots()
-    draw(axes)
-    axes.set(xlabel=across, ylabel=up)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    return Figure((6, height), layout="constrained")
+
+
+def svg(figure: Any) -> Markup:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    file = io.StringIO()
     figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Markup("<svg" + file.getvalue().partition("<svg")[2])

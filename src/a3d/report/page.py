@@ -1,23 +1,51 @@
 """A run folder as one HTML file that needs nothing else. No model is run."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from a3d.attacks.attack import resolve
+from a3d.core.errors import InputError
 from a3d.core.threat import Threat
-from a3d.report import figures
-from a3d.runtime.files import read_json, write
+from a3d.evaluation.metrics import metric
+from a3d.report import figures, profiles
+from a3d.runtime.files import Record, read_json, write
 from a3d.runtime.folder import read_result
 
 
 def write_report(folder: Path) -> Path:
     result = read_result(folder)
+    context = {"result": result, "run": read_json(folder / "run.json", "run"), "folder": folder}
+    return _rendered(folder / "report.html", result["verb"], folder.resolve().name, **context)
+
+
+def write_comparison(folders: Sequence[Path], path: Path) -> dict[str, Record]:
+    """One page with the profiles of several evaluations. Returns their results by name."""
+    short = len({folder.resolve().name for folder in folders}) == len(folders)
+    results = {folder.resolve().name if short else str(folder): read_result(folder) for folder in folders}
+    if others := [name for name, result in results.items() if result["verb"] != "evaluate"]:
+        raise InputError(f"{others[0]} is not a run of evaluate. Only those can be compared.")
+    data = {read_json(folder / "run.json", "run")["settings"]["data"] for folder in folders}
+    _rendered(path, "compare", ", ".join(results), results=results, same_images=len(data) == 1)
+    return results
+
+
+def _rendered(path: Path, verb: str, name: str, **context: Any) -> Path:
     pages = Environment(loader=PackageLoader("a3d.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"percent": percent, "span": span, "attack": resolve, "threat": lambda fields: Threat(**fields)}
-    context = {"result": result, "run": read_json(folder / "run.json", "run"), "folder": folder, "figures": figures}
-    write(path := folder / "report.html", pages.get_template(f"{result['verb']}.html").render(context).encode())
+    pages.globals |= {"figures": figures, "profiles": profiles, "metric": metric, "stated": stated}
+    write(path, pages.get_template(f"{verb}.html").render(context, title=f"a3d {verb}: {name}").encode())
     return path
+
+
+def stated(name: str, result: Record) -> str:
+    """A score of an evaluation's record, with its 95 % interval."""
+    score, interval = result["scores"][name], result["intervals"][name]
+    if metric(name).kind != "number":
+        return percent(score) + (f" ({span(interval)})" if interval else "")
+    return f"{score:.4g}" + (" ({:.4g} to {:.4g})".format(*interval) if interval else "")
 
 
 def percent(share: float) -> str:

@@ -1,0 +1,86 @@
+"""Which files a folder of classes or a CSV manifest holds, and their labels."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from a3d.core.errors import InputError, blaming
+
+Listing = tuple[list[Path], list[int]]
+SUFFIXES = {f".{end}" for end in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()}  # noqa: SIM905
+SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
+
+
+def folder(root: Path, split: str) -> Listing:
+    """One subfolder per class; or subfolders such as train and val, of which the split's is read."""
+    classes = sorted(path for path in root.iterdir() if path.is_dir() and _visible(path))
+    named = {path.name.lower(): path for path in classes}
+    if len(named.keys() & {*SPLITS["train"], *SPLITS["test"]}) > 1:
+        for name in SPLITS[split]:
+            if name in named:
+                return folder(named[name], split)
+        raise InputError(f"{root} has no {split} split. Give the subfolder that holds the classes.")
+    files = [sorted(path for path in inner.rglob("*") if _is_image(path, root)) for inner in classes]
+    if not any(files):
+        raise InputError(f"{root} has no subfolders with images. Give it one per class, or list the files in a CSV.")
+    if loose := [path for path in root.iterdir() if _is_image(path, root)]:
+        raise InputError(f"The image {loose[0]} is in no class's folder. Move it into one, or out of {root}.")
+    labels = numbered([inner.name for inner in classes])
+    pairs = [(path, label) for paths, label in zip(files, labels, strict=True) for path in paths]
+    return [path for path, _ in pairs], [label for _, label in pairs]
+
+
+def _visible(path: Path) -> bool:
+    return not path.name.startswith((".", "__", "@"))
+
+
+def _is_image(path: Path, root: Path) -> bool:
+    inner = path.parts[len(root.parts) :]
+    return path.suffix.lower() in SUFFIXES and all(_visible(Path(part)) for part in inner)
+
+
+def manifest(path: Path) -> Listing:
+    """The columns path and label, under the first row that names both. Paths start from the manifest's folder."""
+    with blaming(f"Cannot read {path}", "Save it as CSV in UTF-8."):
+        lines = path.read_text("utf-8-sig").splitlines()
+        tables = [
+            [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
+            for mark in ",;\t"
+        ]
+    for rows in tables:
+        for at, row in enumerate(rows):
+            if {"path", "label"} <= set(header := [cell.lower() for cell in row]):
+                body = enumerate(rows[at + 1 :], at + 2)
+                return _entries(path, {line: dict(zip(header, row, strict=False)) for line, row in body if any(row)})
+    raise InputError(f"{path} has no header with the columns path and label. Add the line: path,label")
+
+
+def _entries(path: Path, rows: dict[int, dict[str, str]]) -> Listing:
+    if not rows:
+        raise InputError(f"{path} lists no images. Add a row for each.")
+    files = []
+    for line, row in rows.items():
+        if not (row.get("path") and row.get("label")):
+            raise InputError(f"Line {line} of {path} lacks a path or a label. Give both.")
+        files.append(path.parent / row["path"].replace("\\", "/"))
+        if not files[-1].is_file():
+            raise InputError(f"Line {line} of {path} names {files[-1]}, which is not a file. Correct the path.")
+    return files, numbered([row["label"] for row in rows.values()])
+
+
+def numbered(names: Sequence[str]) -> list[int]:
+    """A number is itself, and a WordNet id its ImageNet class. Other names count from 0, in sorted order."""
+    numbers = [re.fullmatch(r"(-?\d+)([.,]0*)?", name) for name in names]
+    if all(numbers):
+        return [int(number[1]) for number in numbers if number]
+    order = sorted(set(names))
+    if all(re.fullmatch(r"n\d{8}", name) for name in order):
+        from timm.data import ImageNetInfo  # It takes a second to import.
+
+        order = imagenet if set(order) <= set(imagenet := ImageNetInfo().label_names()) else order
+    elif 2 * sum(map(bool, numbers)) > len(names) and sum(name.isdigit() for name in order) > len(order) - 3:
+        odd = names[numbers.index(None)]
+        raise InputError(f"The label {odd!r} stands among class numbers. Give it a number, or remove it.")
+    positions = {name: at for at, name in enumerate(order)}
+    return [positions[name] for name in names]
