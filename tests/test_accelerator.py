@@ -44,6 +44,12 @@ def test_every_attack_agrees_with_the_cpu(attack, norm, eps, model, data, monkey
     assert torch.equal(state, torch.get_device_module(DEVICE).get_rng_state())
 
 
+def test_the_other_checks_agree_with_the_cpu(model, data):
+    options = {"checks": "corruption,perturbation,system/pil_*,jacobian,hessian", "n": 50}
+    expected, result = (a3d.evaluate(model, data, device=device, **options) for device in ("cpu", DEVICE))
+    assert result.scores == pytest.approx(expected.scores, rel=0.02, abs=0.021)
+
+
 def test_the_loop_runs():
     tiny = {"eps": 0.1, "n": 64, "epochs": 2, "channels": 4, "layers": 3, "device": DEVICE}
     attack = a3d.search_attack("sample", "sample", eps=0.1, n=40, trials=4, steps=2, device=DEVICE).best

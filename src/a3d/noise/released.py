@@ -42,16 +42,15 @@ class Released:
     def _names(self) -> dict[str, Path]:
         """Each file's path under its kind and severity, by its class and stem, and by its stem alone."""
         kind = next(iter(self.places.values()))
-        root = next((path for severity in SEVERITIES if (path := kind / str(severity)).is_dir()), kind)
-        paths = [path.relative_to(root) for path in root.glob("*/*")]
+        files = sorted(kind.glob("1/*/*") if any(kind.glob("1/*/*")) else kind.glob("*/*"))
+        paths = [Path(path.parent.name, path.name) for path in files]
         return {path.stem: path for path in paths} | {f"{path.parent}/{path.stem}": path for path in paths}
 
     def digest(self) -> str:
-        """Tells sets apart by their kinds and the start of one file each, wherever they lie."""
-        state = hashlib.sha256()
+        """Tells sets apart by their kinds and the start of one file of each, wherever they lie."""
+        state, first = hashlib.sha256(), min(self._names.values(), default="")
         for name, place in self.places.items():
-            files = [place] if place.is_file() else sorted(place.glob(f"*/{min(self._names.values())}"))
-            for path in files or [place / min(self._names.values())]:
+            for path in filter(Path.is_file, (place, place / first, place / "1" / first)):
                 with path.open("rb") as file:
                     state.update(name.encode() + file.read(2**16))
         return state.hexdigest()

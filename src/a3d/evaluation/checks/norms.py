@@ -21,7 +21,7 @@ class NoDerivative(InputError):
 
 def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Check:
     (name,), classifier = selected(patterns, ["jacobian", "hessian"]), whole.classifier
-    probe = replace(whole, images=whole.images[: min(4, classifier.batcher.size)])
+    probe = Part(classifier, whole.images[: min(4, classifier.batcher.size)], whole.seed)
 
     def run(images: Tensor) -> Tensor:
         whole.forwards += len(images)

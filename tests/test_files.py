@@ -1,0 +1,98 @@
+"""Folders of classes and CSV manifests as data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import datasets, transforms
+
+import a3d
+from a3d.data import sources
+
+
+def save(path, size=(8, 8), picture=None, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (picture or Image.fromarray(np.random.randint(256, size=(*size, 3), dtype=np.uint8))).save(path, **options)
+
+
+def test_mixed_sizes_get_torchvisions_pixels_and_labels():
+    for name, size in {"dog/a.JPG": (300, 451), "cat/b.png": (333, 260), "cat/deep/c.webp": (90, 70)}.items():
+        save(f"pets/{name}", size)
+    steps = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), transforms.PILToTensor()])
+    pixels, labels = zip(*datasets.ImageFolder("pets", steps), strict=True)
+    for stray in ("cat/Thumbs.db", "cat/._b.png", ".ipynb_checkpoints/a.png", "notes.txt"):
+        Path("pets", stray).parent.mkdir(exist_ok=True)
+        Path("pets", stray).write_text("stray")
+    images = sources.load("pets", "test")
+    assert images.pixels.equal(torch.stack(pixels)) and images.labels.tolist() == list(labels)
+    assert sources.load("pets", "test", 32)[1:].floats().shape == (2, 3, 32, 32)
+
+
+def test_every_mode_gives_the_same_grey():
+    for number, mode in enumerate(["RGB", "L", "P", "RGBA", "LA", "CMYK"]):
+        save(f"modes/a/{number}.tiff", picture=Image.new("L", (8, 8), 102).convert(mode))
+    save("modes/a/deep.png", picture=Image.fromarray(np.full((8, 8), 102 * 257, np.uint16)))
+    pixels = sources.load("modes", "test").pixels
+    assert pixels.shape == (7, 3, 8, 8) and pixels.unique().tolist() == [102]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [(["n01443537", "n15075141"], [1, 999]), (["10", "2"], [10, 2]), (["b", "a", "c"], [0, 1, 2])],
+)
+def test_folder_names_become_classes(names, labels):
+    for name in names:
+        save(f"data/val/{name}/image.png")
+    save("data/train/0/image.png")
+    assert sources.load("data", "test").labels.tolist() == labels and len(sources.load("data", "train")) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nin/a.png,3\nin/b c.png,0\n",
+        "\ufeffLabel;Note; PATH\r\n3,0;x;in\\a.png\r\n;;\r\n0;y;in\\b c.png\r\n\r\n",
+        'Our test set\n\npath\tlabel\n"in/a.png"\t3.0\nin/b c.png \t0',
+    ],
+)
+def test_a_manifest_as_spreadsheets_save_it(text):
+    save("set/in/a.png")
+    save("set/in/b c.png")
+    Path("set/labels.csv").write_bytes(text.encode())
+    images = sources.load("set/labels.csv", "test")
+    assert images.labels.tolist() == [3, 0] and np.array_equal(
+        images.pixels[0].permute(1, 2, 0), Image.open("set/in/a.png")
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a.png,3", "no header"),
+        (b"path,label\na.png,", "Line 2"),
+        (b"path,label\na.png,1\nb.png,1", "b.png"),
+        (b"path,label\na.png,1\na.png,0\na.png,N/A", "'N/A'"),
+        (b"path,label\na.png,1\nlabels.csv,1", "Cannot read the image labels.csv"),
+        ("path,label\na.png,1".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_bad_manifest_names_the_cause(content, message):
+    save("a.png")
+    Path("labels.csv").write_bytes(content)
+    with pytest.raises(a3d.InputError, match=message):
+        sources.load("labels.csv", "test")
+
+
+def test_files_give_the_result_of_their_arrays_and_a_changed_file_is_noticed(model, data):
+    for at, image in enumerate(data[0][:6]):
+        save(f"{at}.png", picture=Image.fromarray((255 * image[0]).round().byte().numpy()))
+    Path("all.csv").write_text("path,label\n" + "".join(f"{at}.png,{data[1][at]}\n" for at in range(6)))
+    options = {"eps": 0.1, "attack": "pgd"}
+    assert a3d.evaluate(model, "all.csv", **options, out="run").examples.equal(
+        a3d.evaluate(model, data, n=6, **options).examples
+    )
+    save("5.png", picture=Image.new("L", (28, 28)))
+    with pytest.raises(a3d.InputError, match="data"):
+        a3d.evaluate(model, "all.csv", **options, out="run")
