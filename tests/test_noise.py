@@ -138,7 +138,7 @@ def test_the_rule_for_other_sizes(side, rule):
     assert corruptions.constants((0.4, 7), (6, 7), (0,), (3, side, side)) == [{32: 0.4, 224: 6}[rule[0]] * rule[1], 7]
 
 
-@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 70, 91), (3, 2, 3)])
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 70, 91), (3, 3, 4)])
 def test_an_images_noise_is_its_own_at_any_shape(shape):
     pixels = picture(*shape[1:], count=5)[:, : shape[0]]
     makers = [(corrupted, name, severity) for name in corruptions.available(shape) for severity in (3, 5)]

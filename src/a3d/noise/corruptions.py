@@ -88,8 +88,8 @@ STANDARD = tuple(ALEXNET)
 
 def calibration(shape: Sequence[int]) -> tuple[int, int]:
     """Which constants images of this CHW shape get, 32 or 224, and the whole number that multiplies their lengths."""
-    if shape[0] not in (1, 3) or min(shape[1:]) < 2:
-        raise InputError(f"Noise is defined for grey and RGB images of 2x2 or more, not for the shape {tuple(shape)}.")
+    if shape[0] not in (1, 3) or min(shape[1:]) < 3:
+        raise InputError(f"Noise is defined for grey and RGB images of 3x3 or more, not for the shape {tuple(shape)}.")
     reference = 32 if min(shape[1:]) < 128 else 224
     return reference, max(1, min(shape[1:]) // reference)
 
