@@ -2,7 +2,8 @@
 
     python benchmarks/against_imagecorruptions.py --data test.npz --n 200 --cores 2
 
-The peer takes one image per call, so it gets one process per core. It has only the 224 px constants.
+Both sides keep a severity's images until all are done. The peer takes one image per call, so it gets one process per
+core. It has only the 224 px constants.
 """
 
 import argparse
@@ -27,15 +28,14 @@ def peer(arrays, name):
     warnings.simplefilter("ignore")
     started = time.perf_counter()
     for severity in SEVERITIES:
-        for array in arrays:
-            imagecorruptions.corrupt(array, severity, name)
+        _batch = [imagecorruptions.corrupt(array, severity, name) for array in arrays]
     return time.perf_counter() - started
 
 
 def ours(pixels, name, photographs):
     started = time.perf_counter()
     for severity in SEVERITIES:
-        corrupted(pixels, seeding.keys(0, torch.arange(len(pixels))), name, severity, photographs)
+        _batch = corrupted(pixels, seeding.keys(0, torch.arange(len(pixels))), name, severity, photographs)
     return time.perf_counter() - started
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -53,7 +53,7 @@ def shard_size(device: torch.device, pixels: int, activations: int) -> int:
 
 def cached(images: Tensor) -> int:
     """How many of these images simple arithmetic should take at a time: on a CPU, what stays in the cores' caches."""
-    return max(1, 2**18 * torch.get_num_threads() // images[0].numel()) if images.is_cpu else len(images)
+    return max(1, 2**19 * torch.get_num_threads() // images[0].numel()) if images.is_cpu else len(images)
 
 
 def threaded(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -96,18 +96,26 @@ class Batcher:
         return Batcher(2 * self.size) if self.automatic and self.size > 1 else self
 
     def map(self, function: Callable[[slice], Rows], count: int) -> Rows:
-        parts, done = [], 0
+        """The parts are copied into one whole as they come. Kept as they are, they would fragment the heap."""
+        whole: Any = None
+        done = 0
         while done < count:
             batches = -(-(count - done) // self.size)
             size = -(-(count - done) // batches)
             try:
-                parts.append(function(slice(done, done + size)))
+                part = function(slice(done, done + size))
+                if size == count:
+                    return part
+                if not done:
+                    whole = rows.apply(lambda tensor: tensor.new_empty(count, *tensor.shape[1:]), part)
+                rows.apply(Tensor.copy_, rows.take(whole, slice(done, done + size)), part)
+                del part
                 done += size
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not out_of_memory(error):
                     raise
                 self.size = size // 2
-        return rows.concat(parts)
+        return whole
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -119,6 +119,7 @@ def corrupted(pixels: Tensor, key: Tensor, name: str, severity: int, photographs
     if function in (digital.jpeg_compression, digital.pixelate):
         return function(pixels, key, *values)
     values += [photographs] * (function is frost)
-    size = devices.cached(pixels)
-    parts = zip(pixels.split(size), salted(key, f"{name}/{severity}").split(size), strict=True)
-    return torch.cat([truncated(function(floats(part), keys, *values)) for part, keys in parts])
+    result, key = pixels.new_empty(pixels.shape), salted(key, f"{name}/{severity}")
+    for out, part, keys in zip(*(rows.split(devices.cached(pixels)) for rows in (result, pixels, key)), strict=True):
+        out.copy_(truncated(function(floats(part), keys, *values)))
+    return result

@@ -50,8 +50,8 @@ def correlated(images: Tensor, kernels: Tensor, border: Border) -> Tensor:
         for padded, size in zip(sizes, (height, width), strict=True)
     )
     padded = images.gather(3, columns.expand(*images.shape[:3], -1)).index_select(2, rows)
-    spectrum = torch.fft.rfft2(padded).mul_(torch.fft.rfft2(kernels, sizes).conj()[:, None])
-    return torch.fft.irfft2(spectrum, sizes)[..., :height, :width]
+    spectrum = torch.fft.rfft2(padded).mul_(torch.fft.rfft2(kernels.flip(1, 2), sizes)[:, None])
+    return torch.fft.irfft2(spectrum, sizes)[..., 2 * radius : 2 * radius + height, 2 * radius : 2 * radius + width]
 
 
 def streaked(images: Tensor, radius: int, width: float, degrees: Tensor) -> Tensor:
@@ -109,4 +109,4 @@ def floats(pixels: Tensor) -> Tensor:
 
 def truncated(images: Tensor) -> Tensor:
     """As bytes, rounded down like the released sets; but round-off never costs a level. It overwrites `images`."""
-    return images.mul_(255).add_(1e-3).clamp_(0, 255).byte()
+    return images.mul_(255).add_(1e-3).clamp_(0, 255).short().byte()  # A CPU does the two steps in vectors.
