@@ -115,6 +115,7 @@ def test_a_model_that_gives_labels_has_flips_but_no_ranks():
 
 def test_the_interval_of_a_mean_of_shares():
     assert around_mean(np.array([1.0] * 7 + [0.0] * 3), shares=True) == pytest.approx(wilson(0.7, 10))
+    assert around_mean(np.array([1.0, 3.0]), shares=False) == pytest.approx((2 - 12.7, 2 + 12.7), rel=0.01)
     draws = np.random.default_rng(0).beta(4, 2, size=(400, 50))
     assert 0.92 < np.mean([low < 2 / 3 < high for low, high in (around_mean(row, shares=True) for row in draws)]) < 0.98
 
@@ -161,7 +162,7 @@ def test_the_released_imagenet_layout_is_not_resized_and_gives_mce():
     assert scores["mce"] == pytest.approx(np.mean([0.2 / error for error in corruptions.ALEXNET.values()]))
     with pytest.raises(a3d.InputError, match="set size"):
         a3d.evaluate(model, "val", size=100, **options)
-    for leak in ("ImageNet-C/blur", "ImageNet-C/blur/fog", "ImageNet-C/blur/fog/3"):
+    for leak in ("ImageNet-C", "ImageNet-C/blur", "ImageNet-C/blur/fog", "ImageNet-C/blur/fog/3"):
         with pytest.raises(a3d.InputError, match="leak"):
             a3d.search_architecture(leak, objective="clean")
 

@@ -49,6 +49,17 @@ def test_folder_names_become_classes(names, labels):
     assert sources.load("data", "test").labels.tolist() == labels and len(sources.load("data", "train")) == 1
 
 
+def test_splits_number_their_classes_alike():
+    for name in ("train/ant", "train/bee", "train/cat", "test/ant", "test/cat"):
+        save(f"data/{name}/image.png")
+    assert sources.load("data", "test").labels.tolist() == sources.load("data/test", "test").labels.tolist() == [0, 2]
+    save("imagenet/val/n01443537/image.png")
+    assert sources.load("imagenet", "test").labels.tolist() == [1]
+    Path("data/test/annotations").mkdir()
+    with pytest.raises(a3d.InputError, match="annotations holds no images"):
+        sources.load("data", "test")
+
+
 @pytest.mark.parametrize(
     "text",
     [

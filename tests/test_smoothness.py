@@ -65,13 +65,35 @@ def test_a_softmax_does_not_pass_for_smoothness_and_every_pass_is_counted():
     assert {"forwards": plain.forwards.sum(), "backwards": plain.backwards.sum()} == counted.counts()
 
 
+@pytest.mark.parametrize("ending", [torch.softmax, torch.log_softmax])
+def test_a_scale_before_the_softmax_counts(ending):
+    model, data = convnet()
+    plain, ended = (
+        a3d.evaluate(m, data, checks="jacobian") for m in (lambda x: 9 * model(x), lambda x: ending(9 * model(x), 1))
+    )
+    assert ended.scores == pytest.approx(plain.scores, rel=1e-4)
+
+
+def test_a_sure_model_has_a_hessian_of_zero():
+    model, data = linear(n=4)
+    assert a3d.evaluate(lambda images: 1e4 * model(images), data, checks="hessian").scores["hessian"] == 0
+
+
 def test_attention_has_a_hessian():
     layer = nn.TransformerEncoderLayer(16, 2, 16, 0, batch_first=True)
     model = nn.Sequential(nn.Flatten(2), layer, nn.Flatten(), nn.Linear(48, 3))
     assert a3d.evaluate(model, (torch.rand(3, 3, 4, 4), [0, 1, 2]), checks="hessian").scores["hessian"] > 0
 
 
-@pytest.mark.parametrize("hide", [lambda x: (x * 255).round() / 255, torch.Tensor.detach])
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x: (x * 255).round() / 255,
+        torch.Tensor.detach,
+        lambda x: 0.9 * x.detach() + 0.1 * x,
+        lambda x: torch.tensor(x.numpy()),
+    ],
+)
 def test_a_model_without_gradients_gets_no_norm(hide):
     model, data = convnet(n=3)
     with pytest.raises(a3d.InputError, match="Leave it out of checks"):

@@ -15,14 +15,13 @@ from a3d.core import devices, seeding
 from a3d.core.borrow import home
 from a3d.core.classifier import Model
 from a3d.core.errors import InputError
+from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
 from a3d.core.options import (
     EvaluateOptions,
     Options,
-    SearchArchitectureOptions,
     SearchAttackOptions,
     SweepTilesOptions,
     TabulateOptions,
-    TrainOptions,
 )
 from a3d.data import sources as data_sources
 from a3d.data.images import Images
@@ -33,15 +32,15 @@ from a3d.evaluation.result import Evaluation
 from a3d.evaluation.sweep import TileSweep
 from a3d.evaluation.tabulate import Table
 from a3d.models import sources as model_sources
-from a3d.models.blueprint import resolve_architecture
 from a3d.models.genotype import Genotype as Genotype
-from a3d.nas import darts
-from a3d.nas.darts import ArchitectureSearch
+from a3d.nas import search as nas
+from a3d.nas.result import ArchitectureSearch
 from a3d.noise import released
 from a3d.report.page import write_report
 from a3d.report.progress import show_progress as show_progress
 from a3d.runtime.folder import read_result
 from a3d.training import train as training
+from a3d.training.estimate import Estimate as Estimate
 from a3d.training.train import Training
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
@@ -102,18 +101,23 @@ def tabulate(model: Any, data: Any, **options: Any) -> Table:
 
 
 @_taking(SearchArchitectureOptions)
-def search_architecture(data: Any, **options: Any) -> ArchitectureSearch:
-    """Search for a cell that does well on `data` under an attack."""
+def search_architecture(data: Any, **options: Any) -> Any:
+    """Search for a cell that does well on `data` under an attack or noise. Gives an `ArchitectureSearch`."""
     with _running(spec := SearchArchitectureOptions(**options)):
-        return darts.search_architecture(_images(data, "train", spec), spec, devices.resolve(spec.device))
+        return nas.search_architecture(_images(data, "train", spec), spec, devices.resolve(spec.device))
 
 
 @_taking(TrainOptions)
-def train(architecture: Any, data: Any, **options: Any) -> Training:
-    """Train `architecture` on `data`, adversarially by default."""
+def train(architecture: Any, data: Any, **options: Any) -> Any:
+    """Train `architecture` on `data`, adversarially by default. Gives a `Training`."""
     with _running(spec := TrainOptions(**options)):
-        architecture, device = resolve_architecture(architecture), devices.resolve(spec.device)
+        architecture, device = model_sources.architecture(architecture), devices.resolve(spec.device)
         return training.train(architecture, _images(data, "train", spec), spec, device)
+
+
+def load_model(source: Any) -> Model:
+    """A model from anything that `evaluate` takes, such as the file or the run folder that `train` wrote."""
+    return model_sources.load(source)
 
 
 def load(folder: str | Path) -> Any:
@@ -135,15 +139,18 @@ def _running(options: Options) -> Iterator[None]:
     """Gradients work whatever mode the caller is in, and the caller's random state is left alone."""
     with torch.inference_mode(False), torch.enable_grad(), seeding.seeded(options.seed, torch.device("cpu")):
         yield
-    if options.out:
+    if options.out and not getattr(options, "dry_run", False):
         write_report(options.out)
 
 
 def _images(source: Any, split: data_sources.Split, options: Options) -> Images:
-    if split == "train":
-        released.refuse(source, "Learning from it would leak the test set: give the training images.")
-    released.refuse(source, "Give the clean test images as data, and this set as corruption_folder.")
-    return data_sources.load(source, split, options.size)
+    advice = {
+        "train": "Learning from it would leak the test set: give the training images.",
+        "test": "Give the clean test images as data, and this set as corruption_folder.",
+    }
+    released.refuse(source, advice[split])
+    released.refuse(images := data_sources.load(source, split, options.size), advice[split])
+    return images
 
 
 def _named(models: Any) -> dict[str, Any]:

@@ -68,7 +68,9 @@ def curvature(model: Network, images: Tensor, labels: Tensor, step: float = 0.01
             return _slope(loss, leaf, torch.ones_like(loss), graph)
 
     probe = seeding.signs(_keys(key, images), images.shape[1:]).to(images)
-    change = gradient(images + step * probe) - gradient(images)
+    with torch.random.fork_rng([] if images.is_cpu else [images.device], device_type=images.device.type):
+        moved = gradient(images + step * probe)  # Both passes get the same dropout.
+    change = moved - gradient(images)
     return dot(change, change) / step**2
 
 

@@ -19,6 +19,8 @@ class Keep(Enum):
     """Stop at a row's first success; failing that, keep its highest loss. For evaluation."""
     STRONGEST = auto()
     """Take every step and keep the highest loss. For training, and for random models."""
+    LAST = auto()
+    """Take every step and keep the last point, unseen. For training with a plain attack."""
     SMALLEST = auto()
     """Take every step and keep the success nearest to the image, however far. For minimum-norm attacks."""
 
@@ -80,8 +82,11 @@ def drive(oracle: Oracle, batch: Batch, start: Tensor, rule: Rule, loss: Loss, k
         shown = live.point if rule.gradients else live.point.nan_to_num().clamp_(0, 1)  # A query is a valid image.
         shown = rule.threat.snap(shown, live.batch.origin, bounded=rule.bounded(number))
         shown = fence.threat.snap(shown, fence.centre) if fence else shown
+        if keep is Keep.LAST and number == rule.steps:
+            return found._replace(point=shown)
         seen = rule.lens(number, oracle).evaluate(live.batch, shown, loss, gradient=rule.needs_gradient(number))
-        broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
+        if keep is not Keep.LAST:
+            broken = _record(found, live, seen, rule.threat, oracle, keep, bounded=rule.bounded(number))
         if not rule.gradients:
             charge(oracle.bill.queries, live.batch.line, oracle.draws)
         if number == rule.steps:

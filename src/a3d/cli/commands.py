@@ -20,6 +20,7 @@ from a3d.noise.sequences import PERTURBATIONS
 from a3d.noise.system import PIPELINES, RESIZERS
 from a3d.report.page import percent, span, stated, write_comparison, write_report
 from a3d.report.progress import show_progress
+from a3d.training.objectives import KINDS
 
 INCONCLUSIVE = 3
 
@@ -32,6 +33,9 @@ def verb(name: str, arguments: dict[str, Any]) -> int:
     except KeyboardInterrupt:
         print(f"The run is in {out}.", file=sys.stderr)
         raise
+    if isinstance(result, api.Estimate):
+        print(result)
+        return 0
     print(*summary(result), f"Report: {out / 'report.html'}", sep="\n")
     return 0 if getattr(result, "conclusive", True) else INCONCLUSIVE
 
@@ -67,8 +71,12 @@ def summary(result: Any) -> list[str]:
             return [title, "  Robust   Passes  Attack", *rows, "Hand-designed attacks on the same:", *usual]
         case api.ArchitectureSearch():
             cells = result.genotype.model_dump().items()
-            return [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]
-    return [f"Trained {result.parameters:,} parameters to a loss of {result.history[-1]['losses']['training']:.3f}"]
+            lines = [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]
+            return [*lines, *result.warnings]
+    best = result.history[result.best_epoch - 1]
+    held = f", and a cost of {best['cost']:.3f} on the held-out images" if "cost" in best else ""
+    loss = f"a loss of {best['losses']['training']:.3f}{held}"
+    return [f"Trained {result.parameters:,} parameters. The model is from epoch {best['epoch']}, with {loss}."]
 
 
 def _queries(spent: QueryStatistics | None) -> list[str]:
@@ -91,10 +99,11 @@ def report(runs: list[Path]) -> None:
 def compare(runs: list[Path], out: Path) -> None:
     if (out / "run.json").exists():
         raise InputError(f"{out} holds a run. Choose another folder for the comparison.")
-    for name, result in write_comparison(runs, out / "compare.html").items():
+    results, unlike = write_comparison(runs, out / "compare.html")
+    for name, result in results.items():
         print(f"{name}, on {result['n']} images{'' if result['conclusive'] else ' (inconclusive)'}:")
         print(*(f"  {metric(score).title}: {stated(score, result)}" for score in headlines(result["scores"])), sep="\n")
-    print(f"Report: {out / 'compare.html'}")
+    print(*unlike, f"Report: {out / 'compare.html'}", sep="\n")
 
 
 def _spelled(name: str, **settings: Any) -> str:
@@ -117,6 +126,7 @@ def names(kind: str | None) -> None:
             *(f"perturbation/{name}" for name in PERTURBATIONS),
             *(f"system/{name}" for name in (*RESIZERS, *PIPELINES)),
         ],
+        "objectives": [*KINDS, "any attack, or any part of a check", "a weighted sum, such as pgd+0.5*corruption/snow"],
         "operations": OPERATIONS,
         "architectures": ARCHITECTURES,
         "data": NAMES,

@@ -7,20 +7,19 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a3d import __version__
 from a3d.core.errors import InputError, blaming
+from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
 from a3d.core.options import (
     EvaluateOptions,
     Options,
-    SearchArchitectureOptions,
     SearchAttackOptions,
     SweepTilesOptions,
     TabulateOptions,
-    TrainOptions,
 )
 from a3d.core.spec import fold_case
 
 SOURCES = {
     "model": "file.py:function, package.module:function, timm:NAME, file.onnx, the run folder of `train`, or sample.",
-    "architecture": "A genotype's JSON file, the run folder of a search, or a name from `a3d list architectures`.",
+    "architecture": "A name from `a3d list architectures`, a genotype's file, a search's folder, or file.py:function.",
     "data": "A .npz of images and labels, a folder of classes, a CSV of path,label, or a name from `a3d list data`.",
 }
 VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
@@ -33,7 +32,7 @@ VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
 }
 REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack")}
 """The flags that may be given several times."""
-KINDS = ("attacks", "losses", "checks", "operations", "architectures", "data")
+KINDS = ("attacks", "losses", "checks", "objectives", "operations", "architectures", "data")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +62,8 @@ def parser() -> argparse.ArgumentParser:
             verb.add_argument(
                 f"--{option.replace('_', '-')}",
                 action=actions.get(option, "store"),
-                metavar="|".join(choices) or None,
+                metavar="|".join(choices) or ("true|false" if field.annotation is bool else None),
+                **({"nargs": "?", "const": True} if field.annotation is bool else {}),  # type: ignore[arg-type]
                 help=note,
             )
         verb.add_argument("--config", type=Path, help="A TOML file that holds any of these. Flags override it.")

@@ -127,5 +127,6 @@ def digest(tensors: Iterable[Tensor]) -> str:
     state = hashlib.sha256()
     for tensor in tensors:
         state.update(str(tuple(tensor.shape)).encode())
-        state.update(tensor.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy().data)
+        for part in torch.atleast_1d(tensor.detach().to_dense()).split(1024):  # It may be larger than memory.
+            state.update(part.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.hexdigest()

@@ -1,9 +1,12 @@
 """All that differs between CPU, CUDA and MPS."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -62,6 +65,15 @@ def threaded(function: Callable[[Item], Result], items: Sequence[Item]) -> list[
         return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
+
+
+@cache
+def keep_memory() -> None:
+    """Have glibc keep freed memory for the next step. To get it from the system again can double its time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, map_threshold = -1, -3
+        for setting, value in {trim_threshold: 2**31 - 1, map_threshold: 2**25}.items():
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def search_memory(device: torch.device) -> int:

@@ -13,6 +13,10 @@ class ModelError(InputError):
     """The user's model raised an exception, which is this one's cause."""
 
 
+class Diverged(InputError):
+    """A loss or a gradient in training is not finite."""
+
+
 def described(error: BaseException) -> str:
     detail = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {detail}"

@@ -14,6 +14,15 @@ def progress(task: str, done: float, total: float) -> None:
         listener(task, done, total)
 
 
+def note(text: str) -> None:
+    """A listener gets it as a task whose total is zero."""
+    progress(text, 0, 0)
+
+
+def heard() -> bool:
+    return _listener.get() is not None
+
+
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
     """Call `listener(task, done, total)` as work advances; None silences an inner job."""

@@ -52,7 +52,7 @@ class Options(Spec):
 
     def settings(self) -> dict[str, Any]:
         """The plain options that decide the result."""
-        return self.model_dump(mode="json", exclude={"device", "out", "objective", "size"})
+        return self.model_dump(mode="json", exclude={"device", "out", "objective", "size", "dry_run"})
 
 
 class EvaluateOptions(Options):
@@ -152,46 +152,3 @@ class TabulateOptions(Options):
     """An attack, as for evaluate. Give it once for each; by default, auto."""
     batch_size: Count | None = None
     """Images per pass of the model. By default it is chosen from the model's size."""
-
-
-class FitOptions(Options):
-    """What the verbs that train weights share."""
-
-    epochs: Count = 50
-    """Passes over the data."""
-    channels: Annotated[int, Field(ge=2, multiple_of=2)] = 16
-    """The width of the first cell."""
-    layers: Count = 8
-    """The number of cells."""
-    batch_size: Annotated[int, Field(ge=2)] = 64
-    """Images per step."""
-    lr: Positive = 0.025
-    """The weights' peak learning rate."""
-
-
-class SearchArchitectureOptions(FitOptions):
-    """Search for a cell that resists an attack."""
-
-    method: Annotated[Literal["darts"], Name] = "darts"
-    """The search method."""
-    objective: Any = "fgsm"
-    """clean, an attack's name, or a saved attack's JSON file."""
-    eps: Radius | None = None  # type: ignore[assignment]
-    """The radius of the attacker's ball, such as 8/255. Only the clean objective needs none."""
-    warmup: Annotated[int, Field(ge=0)] = 0
-    """How many of the epochs train the weights alone."""
-    architecture_lr: Positive = 6e-4
-    """The learning rate of the architecture weights."""
-
-
-class TrainOptions(FitOptions):
-    """Train a network, adversarially by default."""
-
-    recipe: Annotated[Literal["pgd", "standard"], Name] = "pgd"
-    """pgd trains on adversarial examples, standard on the clean images."""
-    eps: Radius | None = None  # type: ignore[assignment]
-    """The radius of the attacker's ball, such as 8/255. Only the standard recipe needs none."""
-    steps: Count = 7
-    """The steps of the training attack."""
-    augment: Annotated[Literal["none", "crop", "crop-flip"] | None, Name] = None
-    """By default colour images are cropped and flipped, and grey ones are left alone."""

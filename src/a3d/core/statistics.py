@@ -24,6 +24,8 @@ def standard_error(values: np.ndarray) -> float | None:
 def around_mean(values: np.ndarray, *, shares: bool) -> tuple[float, float] | None:
     """A 95 % interval. For shares it is Wilson's, on as many coin tosses as would give their variance."""
     mean, error = float(values.mean()), standard_error(values)
+    if error:  # Student's t in place of the normal, to within a tenth.
+        error *= 1 + 1.2 / (len(values) - 1) + 1.5 / (len(values) - 1) ** 2 + 2.8 / (len(values) - 1) ** 4
     if shares:
         return wilson(mean, max(len(values), mean * (1 - mean) / error**2 if error and error > 1e-9 else 0))
     return None if error is None else (mean - 1.96 * error, mean + 1.96 * error)

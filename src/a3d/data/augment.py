@@ -18,3 +18,13 @@ def shift(images: Tensor, key: Tensor, *, flip: bool) -> Tensor:
         columns = torch.where(draws[:, 2:] < 0.5, columns.flip(1), columns)
     which = torch.arange(count, device=key.device)[:, None, None]
     return F.pad(images, [pad] * 4)[which, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+def cut_out(images: Tensor, key: Tensor, share: float, colour: tuple[float, ...]) -> Tensor:
+    """Paint over a square around a random pixel, clipped at the border (DeVries and Taylor 2017)."""
+    half, centres = share * min(images.shape[2:]) / 2, seeding.uniform(key, (2, 1))
+    rows, columns = (
+        (torch.arange(size, device=key.device) + 0.5 - (centres[:, axis] * size).floor()).abs() < half
+        for axis, size in enumerate(images.shape[2:])
+    )
+    return torch.where((rows[:, :, None] & columns[:, None])[:, None], images.new_tensor(colour).view(-1, 1, 1), images)

@@ -1,6 +1,7 @@
 """Labelled images, checked once so that nothing downstream has to."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -37,9 +38,9 @@ class Images:
         """NCHW: uint8, or float32 in [0, 1]."""
         return self.store if isinstance(self.store, Tensor) else self.store.read()
 
-    def held(self) -> "Images":
-        """For work that reads them many times: decoded once, unless they would take too much memory."""
-        return replace(self, store=self.pixels) if math.prod(self.store.shape) <= HELD else self
+    def held(self, device: torch.device | str = "cpu") -> "Images":
+        """For work that reads them many times: decoded once and kept on the device, unless they are too many."""
+        return replace(self, store=self.pixels.to(device)) if math.prod(self.store.shape) <= HELD else self
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -112,6 +113,9 @@ def _tensor(values: Any, what: str) -> Tensor:
     with blaming(f"The {what} are not an array of numbers", "Give a tensor or a NumPy array."):
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             values = torch.stack(list(values))
+        if isinstance(values, np.memmap):  # It stays on disk, and is only ever read.
+            with warnings.catch_warnings(action="ignore"):
+                return torch.from_numpy(values)
         tensor = (
             values.detach().cpu()
             if isinstance(values, Tensor)

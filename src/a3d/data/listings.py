@@ -1,6 +1,7 @@
 """Which files a folder of classes or a CSV manifest holds, and their labels."""
 
 import csv
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,25 +11,37 @@ from a3d.core.errors import InputError, blaming
 Listing = tuple[list[Path], list[int]]
 SUFFIXES = {f".{end}" for end in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()}  # noqa: SIM905
 SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
+_SPLIT_NAMES = {*SPLITS["train"], *SPLITS["test"]}
 
 
 def folder(root: Path, split: str) -> Listing:
     """One subfolder per class; or subfolders such as train and val, of which the split's is read."""
-    classes = sorted(path for path in root.iterdir() if path.is_dir() and _visible(path))
-    named = {path.name.lower(): path for path in classes}
-    if len(named.keys() & {*SPLITS["train"], *SPLITS["test"]}) > 1:
+    classes = _subfolders(root)
+    splits = {path.name.lower(): path for path in classes if path.name.lower() in _SPLIT_NAMES}
+    if len(splits) > 1 or any(map(_subfolders, splits.values())):
         for name in SPLITS[split]:
-            if name in named:
-                return folder(named[name], split)
+            if name in splits:
+                return folder(splits[name], split)
         raise InputError(f"{root} has no {split} split. Give the subfolder that holds the classes.")
     files = [sorted(path for path in inner.rglob("*") if _is_image(path, root)) for inner in classes]
     if not any(files):
         raise InputError(f"{root} has no subfolders with images. Give it one per class, or list the files in a CSV.")
+    if not all(files):
+        raise InputError(f"{classes[files.index([])]} holds no images. Add some if it is a class, or move it away.")
     if loose := [path for path in root.iterdir() if _is_image(path, root)]:
         raise InputError(f"The image {loose[0]} is in no class's folder. Move it into one, or out of {root}.")
-    labels = numbered([inner.name for inner in classes])
-    pairs = [(path, label) for paths, label in zip(files, labels, strict=True) for path in paths]
+    # A split that lacks a class must number the others as its siblings do.
+    siblings = _subfolders(root.absolute().parent) if root.absolute().name.lower() in _SPLIT_NAMES else []
+    names = [inner.name for inner in classes]
+    groups = ({inner.name for inner in _subfolders(path)} for path in siblings if path.name.lower() in _SPLIT_NAMES)
+    labels = numbered(names + [name for group in groups if group & set(names) for name in group])
+    pairs = [(path, label) for paths, label in zip(files, labels, strict=False) for path in paths]
     return [path for path, _ in pairs], [label for _, label in pairs]
+
+
+def _subfolders(root: Path) -> list[Path]:
+    with os.scandir(root) as entries:
+        return sorted(path for entry in entries if entry.is_dir() and _visible(path := Path(entry.path)))
 
 
 def _visible(path: Path) -> bool:

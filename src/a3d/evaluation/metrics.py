@@ -1,6 +1,6 @@
 """What each score is called, and how it reads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -34,4 +34,8 @@ def metric(score: str) -> Metric:
 def headlines(names: Collection[str]) -> list[str]:
     """The scores that are not part of another. The four extra corruptions count as part of `corruption`."""
     tops = [name for name in names if not any(str(whole) in names for whole in PurePosixPath(name).parents)]
-    return sorted(tops, key=lambda name: list(METRICS).index(name.partition("/")[0]))
+    return ordered(tops)
+
+
+def ordered(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: list(METRICS).index(name.partition("/")[0]))

@@ -2,19 +2,20 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from a3d.core.errors import InputError, blaming, unknown
-from a3d.core.spec import Count, Spec, fold_case
-from a3d.models.cells import CellNetwork, FixedCell
+from a3d.core.errors import blaming, described, unknown
+from a3d.core.spec import Count, Spec
+from a3d.models import baselines
+from a3d.models.cells import CellNetwork, FixedCell, Stem
 from a3d.models.genotype import PUBLISHED, Genotype
+from a3d.models.graph import Graph, exported
 from a3d.runtime.files import read_tensors, write_tensors
 
-Architecture = Genotype | Literal["small-cnn"]
-ARCHITECTURES: dict[str, Architecture] = {**PUBLISHED, "small-cnn": "small-cnn"}
+ARCHITECTURES = (*PUBLISHED, *baselines.NAMES)
 
 
 class Normalised(nn.Module):
@@ -34,53 +35,46 @@ class Normalised(nn.Module):
 
 
 class Blueprint(Spec):
-    architecture: Architecture
+    architecture: Genotype | str
     channels: Count
     layers: Count
     classes: Count
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    stem: Stem = "cifar"
 
-    def build(self) -> nn.Module:
-        colours = len(self.mean)
+    def build(self) -> Normalised:
+        sizes = len(self.mean), self.classes, self.channels
         if isinstance(self.architecture, Genotype):
             wire = partial(FixedCell, self.architecture)
-            network: nn.Module = CellNetwork(wire, colours, self.classes, self.channels, self.layers, affine=True)
+            network: nn.Module = CellNetwork(wire, *sizes, self.layers, self.stem, affine=True)
+        elif baselines.known(self.architecture):
+            network = baselines.baseline(self.architecture, *sizes, self.stem)
         else:
-            network = _small_cnn(colours, self.classes, self.channels)
+            raise unknown("architecture", self.architecture, ARCHITECTURES)
         return Normalised(network, self.mean, self.std)
-
-
-def _small_cnn(colours: int, classes: int, channels: int) -> nn.Module:
-    layers, inputs = list[nn.Module](), colours
-    for outputs, stride in ((channels, 2), (2 * channels, 1), (2 * channels, 2)):
-        layers += [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
-        inputs = outputs
-    head = [nn.Flatten(), nn.Linear(49 * inputs, 4 * channels), nn.ReLU(), nn.Linear(4 * channels, classes)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(7), *head)
-
-
-def resolve_architecture(source: Any) -> Architecture:
-    """From a genotype, a name, a genotype's JSON file, or the run folder of a search."""
-    if isinstance(source, Genotype):
-        return source
-    if not isinstance(source, str | Path):
-        raise InputError(f"A {type(source).__name__} is not an architecture. Give a genotype, its file, or a name.")
-    if (name := fold_case(source)) in ARCHITECTURES:
-        return ARCHITECTURES[name]
-    path = Path(source).expanduser()
-    if path.exists() or path.suffix.lower() == ".json":
-        return Genotype.load(path / "genotype.json" if path.is_dir() else path)
-    raise unknown("architecture", source, ARCHITECTURES)
 
 
 def save_model(path: Path, blueprint: Blueprint, model: nn.Module) -> None:
     write_tensors(path, "model", model.state_dict(), {"blueprint": blueprint.model_dump(mode="json")})
 
 
+def save_module(path: Path, module: nn.Module, shape: tuple[int, ...]) -> str | None:
+    """A user's own module, and its state dict. Returns what keeps it from being stored whole, if anything."""
+    write_tensors(path.with_name("weights.safetensors"), "weights", module.state_dict(), {})
+    try:
+        tensors, steps = exported(module, shape)
+    except Exception as error:
+        return f"The module cannot be exported ({described(error)}). Load weights.safetensors into it yourself."
+    write_tensors(path, "model", tensors, {"graph": steps})
+    return None
+
+
 def load_model(path: Path) -> nn.Module:
     weights, record = read_tensors(path, "model")
     with blaming(f"The weights in {path} do not fit its architecture", "Give a file that `a3d train` wrote."):
+        if "graph" in record:
+            return Graph(weights, record["graph"]).eval()
         with torch.random.fork_rng([]):
             model = Blueprint(**record["blueprint"]).build()
         model.load_state_dict(weights)

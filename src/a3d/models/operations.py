@@ -7,6 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from a3d.models.depthwise import Depthwise
+
+
+def tidy(features: Tensor) -> Tensor:
+    """Their gradient will be channels-last. Slices and concatenations leave it in layouts that slow all before them."""
+    if torch.is_grad_enabled() and features.requires_grad:
+        features.register_hook(
+            lambda slope: None if slope is None else slope.contiguous(memory_format=torch.channels_last)
+        )
+    return features
+
 
 def projection(inputs: int, outputs: int, *, affine: bool) -> nn.Sequential:
     return nn.Sequential(nn.ReLU(), nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs, affine=affine))
@@ -21,16 +32,15 @@ class Halving(nn.Module):
         self.norm = nn.BatchNorm2d(outputs, affine=affine)
 
     def forward(self, features: Tensor) -> Tensor:
-        features = F.relu(features)
+        features = tidy(F.relu(features))
         shifted = F.pad(features[..., 1::2, 1::2], [0, features.shape[3] % 2, 0, features.shape[2] % 2])
         return self.norm(torch.cat([self.even(features[..., ::2, ::2]), self.odd(shifted)], 1))
 
 
 def _depthwise(kernel: int, dilation: int, channels: int, stride: int, affine: bool) -> nn.Sequential:
-    padding = dilation * (kernel // 2)
     return nn.Sequential(
         nn.ReLU(),
-        nn.Conv2d(channels, channels, kernel, stride, padding, dilation, groups=channels, bias=False),
+        Depthwise(channels, kernel, stride, dilation),
         nn.Conv2d(channels, channels, 1, bias=False),
         nn.BatchNorm2d(channels, affine=affine),
     )

@@ -14,9 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from a3d.core.classifier import Model
-from a3d.core.errors import InputError, blaming
+from a3d.core.errors import InputError, blaming, unknown
 from a3d.core.spec import fold_case
-from a3d.models.blueprint import Normalised, load_model
+from a3d.models import baselines
+from a3d.models.blueprint import ARCHITECTURES, Normalised, load_model
+from a3d.models.genotype import PUBLISHED, WRITTEN, Genotype
+from a3d.models.graph import Graph
 from a3d.models.onnx import load_onnx
 
 SAMPLE = Path(__file__).parent / "sample.safetensors"
@@ -44,6 +47,33 @@ def load(source: Any) -> Model:
         hint = f"Name the function that returns the model, as in {text}:build." if text.endswith(".py") else FORMS
         raise InputError(f"Unknown model {text!r}. {hint}")
     return _made(where, name)
+
+
+def architecture(source: Any) -> Genotype | str | nn.Module:
+    """What `train` takes: a genotype in any form, a baseline's name, or a module or the source of one."""
+    if isinstance(source, Genotype | nn.Module):
+        return source
+    if not isinstance(source, str | Path):
+        raise InputError(f"A {type(source).__name__} is not an architecture. Give a genotype, a name or a module.")
+    text, name = str(source), fold_case(str(source))
+    if name in PUBLISHED or baselines.known(name):
+        return PUBLISHED.get(name, name)
+    if "Genotype(" in text:
+        return Genotype.from_darts(text)
+    path, (where, _, given) = Path(text).expanduser(), text.rpartition(":")
+    if (path / "genotype.json").is_file() or path.suffix.lower() == ".json":
+        return Genotype.load(path / "genotype.json" if path.is_dir() else path)
+    for file, named in ((path, None), (Path(where).expanduser(), given)):
+        if file.is_file() and file.suffix.lower() in (".py", ".txt", ".log"):
+            with blaming(f"Cannot read {file}", "Save it in UTF-8."):
+                written = file.read_text("utf-8-sig")
+            if named is None or named in dict(WRITTEN.findall(written)):
+                return Genotype.from_darts(written, named)
+    if not (where or path.exists()):
+        raise unknown("architecture", source, ARCHITECTURES)
+    if not isinstance(model := load(source), nn.Module) or isinstance(model, Graph):
+        raise InputError(f"{source} cannot be trained. Give an nn.Module, or its own source.")
+    return model
 
 
 def _made(where: str, name: str) -> Model:

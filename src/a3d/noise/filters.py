@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -71,7 +72,7 @@ def zoomed(images: Tensor, factor: float) -> Tensor:
     return centre(F.interpolate(centre(images, parts), larger, mode="bilinear", align_corners=True), images.shape[2:])
 
 
-def centre(images: Tensor, size: tuple[int, ...] | list[int]) -> Tensor:
+def centre(images: Tensor, size: Sequence[int]) -> Tensor:
     top, left = ((whole - part) // 2 for whole, part in zip(images.shape[-2:], size, strict=True))
     return images[..., top : top + size[0], left : left + size[1]]
 

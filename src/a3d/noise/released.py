@@ -1,9 +1,11 @@
 """The released sets of corrupted and perturbed test images, in their own layouts. They are never resized."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +42,13 @@ class Released:
 
     @cached_property
     def _names(self) -> dict[str, Path]:
-        """Each file's path under its kind and severity, by its class and stem, and by its stem alone."""
+        """Each file's path under its kind and severity, by its class and stem, and by its stem if no other has it."""
         kind = next(iter(self.places.values()))
         files = sorted(kind.glob("1/*/*") if any(kind.glob("1/*/*")) else kind.glob("*/*"))
         paths = [Path(path.parent.name, path.name) for path in files]
-        return {path.stem: path for path in paths} | {f"{path.parent}/{path.stem}": path for path in paths}
+        counts = Counter(path.stem for path in paths)
+        alone = {path.stem: path for path in paths if counts[path.stem] == 1}
+        return alone | {f"{path.parent}/{path.stem}": path for path in paths}
 
     def digest(self) -> str:
         """Tells sets apart by their kinds and the start of one file of each, wherever they lie."""
@@ -111,9 +115,16 @@ def _shaped(arrays: np.ndarray | list[np.ndarray], images: Images, place: Path) 
 
 
 def refuse(source: object, why: str) -> None:
-    """Stop a released set, or one kind or severity of it, from being read as plain data."""
-    if isinstance(source, str | Path) and (path := Path(source).expanduser().absolute()).exists():
-        severities = [path.parent.name in _KINDS and path.name.isdigit(), path.name in _KINDS and (path / "1").is_dir()]
-        whole = any((path / f"{kind}.npy").exists() or (path / kind / "1").is_dir() for kind in _KINDS)
-        if whole or any(severities) or (path.suffix == ".npy" and path.stem in _KINDS):
-            raise InputError(f"{source} is a released set of corrupted test images. {why}")
+    """Stop a released set, or a part of one, from being read as plain data. `source` is a path, or images."""
+    paths = []
+    if isinstance(source, Images) and isinstance(source.store, Photos):
+        paths = [path.absolute() for path in source.store.paths[:: len(source) // 1000 + 1]]
+    elif isinstance(source, str | Path) and (root := Path(source).expanduser().absolute()).exists():
+        paths = [
+            root,
+            *(path for kind in _KINDS for path in (root / f"{kind}.npy", root / kind / "1") if path.exists()),
+        ]
+    for path in paths:
+        inside = any(kind in _KINDS and level in ("1", "2", "3", "4", "5") for kind, level in pairwise(path.parts))
+        if inside or (path.suffix == ".npy" and path.stem in _KINDS):
+            raise InputError(f"{path} is part of a released set of corrupted test images. {why}")

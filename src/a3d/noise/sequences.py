@@ -11,7 +11,7 @@ from torch import Tensor
 from a3d.core import seeding
 from a3d.noise import digital, grain, spatter, weather
 from a3d.noise.corruptions import constants, salted
-from a3d.noise.filters import floats, gaussian, positions, sampled, streaked, truncated
+from a3d.noise.filters import centre, floats, gaussian, positions, sampled, streaked, truncated
 
 Film = Callable[[int], Tensor]
 """From a frame's number to a new tensor that holds that frame of every image."""
@@ -146,11 +146,15 @@ def length(name: str, shape: Sequence[int]) -> int:
     return constants(*PERTURBATIONS[name].frames, (), shape)[0]
 
 
-def frames(pixels: Tensor, key: Tensor, name: str, numbers: Iterable[int] | None = None) -> Iterator[Tensor]:
-    """All frames or those with these numbers, one at a time, as uint8 like the `pixels`."""
+def frames(
+    pixels: Tensor, key: Tensor, name: str, numbers: Iterable[int] | None = None, shape: Sequence[int] = ()
+) -> Iterator[Tensor]:
+    """All frames or those with these numbers, one at a time, as uint8. With a CHW `shape`, only their centres."""
     film, small, large, lengths, _ = PERTURBATIONS[name]
-    frame = film(floats(pixels), salted(key, name), *constants(small, large, lengths, pixels.shape[1:]))
-    return (truncated(frame(at)) for at in (range(length(name, pixels.shape[1:])) if numbers is None else numbers))
+    shape = shape or pixels.shape[1:]
+    frame = film(floats(pixels), salted(key, name), *constants(small, large, lengths, shape))
+    numbers = range(length(name, shape)) if numbers is None else numbers
+    return (truncated(centre(frame(at), shape[1:])) for at in numbers)
 
 
 def leaders(scores: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
-from itertools import groupby
+from itertools import cycle, groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from a3d.core.geometry import TINY
 from a3d.runtime.files import Record, read_tensors
 
 BLUE, GREY, ORANGE = "#2563a8", "#9aa3ad", "#c2570c"
+COLOURS = (BLUE, ORANGE, "#2f7d4f", "#7a4fb0", "#566170", "#b0306a")
 
 
 def gallery(folder: Path) -> list[Record]:
@@ -45,7 +46,7 @@ def curve(points: list[tuple[float, float]], threat: Record) -> Markup:
         axes.axvline(threat["eps"], color=GREY, linestyle="--", label="eps")
         axes.set(xlim=0, ylim=0)
 
-    return _chart(draw, f"{threat['norm'].capitalize()} radius", "Robust accuracy (%)")
+    return chart(draw, f"{threat['norm'].capitalize()} radius", "Robust accuracy (%)")
 
 
 def successes(points: list[tuple[int, float]], budget: int) -> Markup:
@@ -56,7 +57,7 @@ def successes(points: list[tuple[int, float]], budget: int) -> Markup:
         axes.set(xscale="log", ylim=(0, 102))
         axes.xaxis.set_major_formatter("{x:,g}")
 
-    return _chart(draw, "Queries", "Broken (%)")
+    return chart(draw, "Queries", "Broken (%)")
 
 
 def shots(entries: list[Record]) -> Markup:
@@ -70,7 +71,7 @@ def shots(entries: list[Record]) -> Markup:
         axes.set(xscale="log", ylim=0)
         axes.xaxis.set_major_formatter("{x:,g}")
 
-    return _chart(draw, "Tiles per side", "Misclassified (%)")
+    return chart(draw, "Tiles per side", "Misclassified (%)")
 
 
 def front(best: list[Record], baselines: list[Record]) -> Markup:
@@ -85,7 +86,7 @@ def front(best: list[Record], baselines: list[Record]) -> Markup:
         axes.xaxis.get_major_locator().set_params(subs=[1, 2, 5])
         axes.xaxis.set_major_formatter("{x:,g}")
 
-    return _chart(draw, "Passes per image", "Robust accuracy (%)")
+    return chart(draw, "Passes per image", "Robust accuracy (%)")
 
 
 def progress(trials: list[Record]) -> Markup:
@@ -95,20 +96,30 @@ def progress(trials: list[Record]) -> Markup:
         axes.step(numbers, np.minimum.accumulate(shares), where="post", color=BLUE, label="Best so far")
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
 
-    return _chart(draw, "Trial", "Robust accuracy (%)")
+    return chart(draw, "Trial", "Robust accuracy (%)")
 
 
 def losses(history: list[Record]) -> Markup:
     def draw(axes: Any) -> None:
-        for name, colour in zip(reversed(history[-1]["losses"]), (BLUE, ORANGE, GREY), strict=False):
+        for name, colour in zip(reversed(history[-1]["losses"]), cycle(COLOURS)):
             points = [(entry["epoch"], entry["losses"][name]) for entry in history if name in entry["losses"]]
             axes.plot(*zip(*points, strict=True), ".-", color=colour, label=name.capitalize())
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
 
-    return _chart(draw, "Epoch", "Cross-entropy")
+    return chart(draw, "Epoch", "Loss")
 
 
-def _chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
+def costs(history: list[Record]) -> Markup:
+    def draw(axes: Any) -> None:
+        axes.plot(
+            *([entry[name] for entry in history] for name in ("epoch", "cost")), ".-", color=BLUE, label="Held out"
+        )
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    return chart(draw, "Epoch", "Cost")
+
+
+def chart(draw: Callable[[Any], None], across: str, up: str) -> Markup:
     axes = canvas(3.2).subplots(subplot_kw={"xlabel": across, "ylabel": up})
     draw(axes)
     axes.figure.legend(loc="outside upper right", ncols=4, frameon=False)

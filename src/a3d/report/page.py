@@ -10,7 +10,8 @@ from a3d.attacks.attack import resolve
 from a3d.core.errors import InputError
 from a3d.core.threat import Threat
 from a3d.evaluation.metrics import metric
-from a3d.report import figures, profiles
+from a3d.nas.result import ArchitectureSearch
+from a3d.report import cells, figures, profiles
 from a3d.runtime.files import Record, read_json, write
 from a3d.runtime.folder import read_result
 
@@ -21,21 +22,34 @@ def write_report(folder: Path) -> Path:
     return _rendered(folder / "report.html", result["verb"], folder.resolve().name, **context)
 
 
-def write_comparison(folders: Sequence[Path], path: Path) -> dict[str, Record]:
-    """One page with the profiles of several evaluations. Returns their results by name."""
+def write_comparison(folders: Sequence[Path], path: Path) -> tuple[dict[str, Record], list[str]]:
+    """One page with the profiles of several evaluations. Returns their results by name, and how they are unlike."""
     short = len({folder.resolve().name for folder in folders}) == len(folders)
     results = {folder.resolve().name if short else str(folder): read_result(folder) for folder in folders}
     if others := [name for name, result in results.items() if result["verb"] != "evaluate"]:
         raise InputError(f"{others[0]} is not a run of evaluate. Only those can be compared.")
-    data = {read_json(folder / "run.json", "run")["settings"]["data"] for folder in folders}
-    _rendered(path, "compare", ", ".join(results), results=results, same_images=len(data) == 1)
-    return results
+    conditions = {"images": [read_json(folder / "run.json", "run")["settings"]["data"] for folder in folders]}
+    for result in results.values():
+        attack = (
+            {"threat or attack": [result[key] for key in ("threat", "attack", "targeted")]} if result["attack"] else {}
+        )
+        noise = {
+            f"{check} source": text
+            for check, text in result.get("sources", {}).items()
+            if metric(check).kind != "number"
+        }
+        for name, value in (attack | noise).items():
+            conditions.setdefault(name, []).append(str(value))
+    unlike = [f"These runs differ in their {name}." for name, values in conditions.items() if len(set(values)) > 1]
+    _rendered(path, "compare", ", ".join(results), results=results, unlike=unlike)
+    return results, unlike
 
 
 def _rendered(path: Path, verb: str, name: str, **context: Any) -> Path:
     pages = Environment(loader=PackageLoader("a3d.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"percent": percent, "span": span, "attack": resolve, "threat": lambda fields: Threat(**fields)}
     pages.globals |= {"figures": figures, "profiles": profiles, "metric": metric, "stated": stated}
+    pages.globals |= {"cells": cells, "searched": ArchitectureSearch.load}
     write(path, pages.get_template(f"{verb}.html").render(context, title=f"a3d {verb}: {name}").encode())
     return path
 

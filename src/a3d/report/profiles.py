@@ -5,16 +5,14 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from a3d.evaluation.metrics import headlines, metric
+from a3d.evaluation.metrics import headlines, metric, ordered
 from a3d.noise.corruptions import CORRUPTIONS
-from a3d.report.figures import BLUE, ORANGE, canvas, png, svg
+from a3d.report.figures import COLOURS, canvas, png, svg
 from a3d.runtime.files import Record, read_tensors
-
-COLOURS = (BLUE, ORANGE, "#2f7d4f", "#7a4fb0", "#566170", "#b0306a")
 
 
 def rows(results: Iterable[Record]) -> list[str]:
-    return headlines(dict.fromkeys(name for result in results for name in headlines(result["scores"])))
+    return ordered(dict.fromkeys(name for result in results for name in headlines(result["scores"])))
 
 
 def chart(results: Mapping[str, Record]) -> Markup:

@@ -21,6 +21,8 @@ def show_progress() -> Iterator[None]:
 
     def update(name: str, done: float, total: float) -> None:
         nonlocal logged
+        if not total:
+            return console.print(name, markup=False, highlight=False, soft_wrap=True)
         if name not in tasks:
             tasks[name] = bars.add_task(name, total=total, completed=done)  # type: ignore[arg-type]
         bars.update(tasks[name], completed=done)

@@ -53,8 +53,11 @@ class Run:
 
 
 @contextmanager
-def open_run(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Run]:
-    """Start or resume the run that `settings` describe: all that decides its result, as JSON values."""
+def open_run(folder: Path | None, settings: Mapping[str, Any], assumed: Record | None = None) -> Iterator[Run]:
+    """Start or resume the run that `settings` describe: all that decides its result, as JSON values.
+
+    `assumed` stands in for the settings that a folder does not record.
+    """
     if folder is None:
         yield Run(None)
         return
@@ -69,7 +72,7 @@ def open_run(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Run]:
             raise InputError(f"Another process is using {folder}. Wait for it, or choose another folder.") from None
     with lock:
         if manifest.exists():
-            before = read_json(manifest, "run")["settings"]
+            before = (assumed or {}) | read_json(manifest, "run")["settings"]
             if changed := [key for key in settings | before if settings.get(key) != before.get(key)]:
                 raise InputError(f"{folder} holds a run that differs in: {', '.join(changed)}. Choose a new folder.")
         else:

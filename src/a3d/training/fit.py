@@ -1,115 +1,147 @@
-"""The one training loop: seeded batches, a learning-rate schedule, and a checkpoint after every epoch."""
+"""The one training loop: seeded batches, a learning-rate schedule, and checkpoints."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
-from a3d.attacks.goal import Batch
 from a3d.core import events, seeding
-from a3d.core.errors import InputError
-from a3d.core.options import FitOptions
-from a3d.data.augment import shift
-from a3d.data.images import Images
+from a3d.core.errors import Diverged
+from a3d.core.fit_options import FitOptions
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run
+from a3d.training.estimate import Stage
+from a3d.training.feed import Feed, Lesson
 
-CHECKPOINT = "checkpoint.safetensors"
-Step = Callable[[Sequence[Batch], float], dict[str, float]]
-"""Learns from one batch of each set of images, given the epochs done so far. Returns the losses."""
-
-
-@dataclass(frozen=True)
-class Feed:
-    """Sets of images of one size, served side by side in even batches."""
-
-    sets: Sequence[Images]
-    options: FitOptions
-    device: torch.device
-    augment: str | None = None
-
-    def __len__(self) -> int:
-        return max(1, min(math.ceil(len(self.sets[0]) / self.options.batch_size), len(self.sets[0]) // 2))
-
-    def epoch(self, number: int) -> Iterator[list[Batch]]:
-        seed = self.options.seed + (number + 1) * 2**32
-        for positions in seeding.permutation(len(self.sets[0]), seed).tensor_split(len(self)):
-            yield [self._batch(images[positions], seed) for images in self.sets]
-
-    def _batch(self, images: Images, seed: int) -> Batch:
-        key, pixels = seeding.keys(seed, images.ids).to(self.device), images.floats(self.device)
-        augment = self.augment or ("crop-flip" if images.shape[0] == 3 else "none")
-        if augment != "none":
-            pixels = shift(pixels, seeding.fold(key, -1), flip=augment == "crop-flip").contiguous()
-        return Batch(pixels, images.labels.to(self.device), torch.arange(len(images), device=self.device), key)
-
-
-def check_trainable(images: Images, least: int) -> None:
-    if len(images) < least or len(images.labels.unique()) < 2:
-        raise InputError(f"Training needs at least {least} images, of at least two classes. Give more, or raise n.")
+CHECKPOINT, SAVE_PERIOD = "checkpoint.safetensors", 60.0
+MOMENTUM = 0.9
 
 
 class Descent:
     """SGD with momentum and clipping, at a rate that rises for a twentieth of the run and then falls as a cosine."""
 
-    def __init__(self, weights: Sequence[nn.Parameter], options: FitOptions) -> None:
-        self.weights, self.options = weights, options
-        self.optimiser = SGD(weights, options.lr, momentum=0.9, weight_decay=3e-4, fused=True)
+    def __init__(self, weights: Iterable[nn.Parameter], options: FitOptions) -> None:
+        self.weights, self.options = [weight for weight in weights if weight.requires_grad], options
+        self.optimiser = SGD(self.weights, options.lr, MOMENTUM, weight_decay=options.weight_decay, fused=True)
+        for weight in self.weights:  # The fused step cannot begin some weights' momentum later than others'.
+            self.optimiser.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
-    def step(self, loss: Tensor, epochs_done: float) -> float:
+    def rate(self, epochs_done: float) -> float:
         share = epochs_done / self.options.epochs
-        rate = self.options.lr * min(0.1 + 18 * share, (1 + math.cos(math.pi * share)) / 2)
-        self.optimiser.param_groups[0]["lr"] = rate
-        loss.backward(inputs=self.weights)
-        nn.utils.clip_grad_norm_(self.weights, 5)
+        return self.options.lr * min(0.1 + 18 * share, (1 + math.cos(math.pi * share)) / 2)
+
+    def step(self, epochs_done: float) -> None:
+        """A weight without a gradient stays as it is."""
+        self.optimiser.param_groups[0]["lr"] = self.rate(epochs_done)
+        if not nn.utils.clip_grad_norm_(self.weights, 5, foreach=True).isfinite():
+            raise Diverged
         self.optimiser.step()
         self.optimiser.zero_grad()
-        return loss.item()
 
 
-def fit(model: nn.Module, optimisers: Sequence[Optimizer], step: Step, feed: Feed, run: Run, task: str) -> list[Record]:
-    """Train from the run's last checkpoint on. Returns each epoch's mean losses."""
-    history, epochs = _resume(model.train(), optimisers, run), feed.options.epochs
+class Learner:
+    """What `fit` trains."""
+
+    feed: Feed
+    modules: dict[str, nn.Module]
+    """All that a checkpoint holds, beside the optimisers."""
+    optimisers: Sequence[Optimizer]
+
+    def step(self, lessons: Sequence[Lesson], epochs_done: float) -> Mapping[str, Tensor]:
+        """Learn from one batch of each of the feed's sets. Returns the losses."""
+        raise NotImplementedError
+
+    def review(self, history: list[Record]) -> Record:
+        """What else to record of the epoch that has just ended, given those before it."""
+        return {}
+
+    def stages(self) -> list[Stage]:
+        return [self.stage("training", 0, self.feed.options.epochs)]
+
+    def stage(self, name: str, first: int, last: int) -> Stage:
+        """The steps from one epoch up to another."""
+        middle = (first + last) / 2
+        return Stage(
+            name,
+            lambda: [self.step(one, middle) for one in islice(self.feed.epoch(0), 1)],
+            (last - first) * len(self.feed),
+        )
+
+
+def fit(learner: Learner, run: Run, task: str | None, name: str = CHECKPOINT) -> list[Record]:
+    """Train from the checkpoint of that name on. Returns each epoch's record. Without a `task`, it is not announced."""
+    feed, (history, epoch_so_far) = learner.feed, restore(learner, run, name)
+    epochs, saved = feed.options.epochs, time.perf_counter()
+    for entry in history[sum("epoch" in entry for entry in run.journal()) :] if task else ():
+        run.log(entry)
     for epoch in range(len(history), epochs):
-        started, means = time.perf_counter(), dict[str, float]()
-        events.progress(task, epoch, epochs)
-        with seeding.seeded(feed.options.seed, feed.device, 1, epoch):
-            for number, batches in enumerate(feed.epoch(epoch)):
-                for name, loss in step(batches, epoch + number / len(feed)).items():
-                    if not math.isfinite(loss):
-                        raise InputError(f"Training diverged in epoch {epoch + 1}. Lower lr, in a new run folder.")
-                    means[name] = means.get(name, 0) + loss / len(feed)
-                events.progress(task, epoch + (number + 1) / len(feed), epochs)
-        history.append({"epoch": epoch + 1, "losses": means, "seconds": time.perf_counter() - started})
-        run.save(CHECKPOINT, "checkpoint", _state(model, optimisers), {"history": history})
-        run.log(history[-1])
-    model.eval()
+        done, seconds, means = epoch_so_far or (0, 0.0, {})
+        started, epoch_so_far = time.perf_counter() - seconds, None
+        for number, lessons in enumerate(feed.epoch(epoch, done), done):
+            if time.perf_counter() - saved > SAVE_PERIOD:
+                so_far = number, time.perf_counter() - started, means
+                run.save(name, "checkpoint", _state(learner), {"history": history, "epoch": so_far})
+                saved = time.perf_counter()
+            if task:
+                events.progress(task, epoch + number / len(feed), epochs)
+            try:
+                with seeding.seeded(feed.options.seed, feed.device, 1, epoch, number):
+                    for term, loss in learner.step(lessons, epoch + number / len(feed)).items():
+                        means[term] = means.get(term, 0) + float(loss) / len(feed)
+                if not math.isfinite(sum(means.values())):
+                    raise Diverged
+            except Diverged:
+                kept = (
+                    f" The last good checkpoint is {run.folder / name}."
+                    if run.folder and (run.folder / name).exists()
+                    else ""
+                )
+                raise Diverged(
+                    f"Training diverged in epoch {epoch + 1}.{kept} Lower lr, in a new run folder."
+                ) from None
+        with seeding.seeded(feed.options.seed, feed.device, 2, epoch):
+            entry = {"epoch": epoch + 1, "losses": means} | learner.review(history)
+        history.append(entry | {"seconds": time.perf_counter() - started})
+        run.save(name, "checkpoint", _state(learner), {"history": history})
+        saved = time.perf_counter()
+        if task:
+            run.log(history[-1])
+            events.progress(task, epoch + 1, epochs)
     return history
 
 
-def _state(model: nn.Module, optimisers: Sequence[Optimizer]) -> dict[str, Tensor]:
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for number, optimiser in enumerate(optimisers):
+def _state(learner: Learner) -> dict[str, Tensor]:
+    tensors = {
+        f"{role}/{name}": value
+        for role, module in learner.modules.items()
+        for name, value in module.state_dict().items()
+    }
+    for number, optimiser in enumerate(learner.optimisers):
         for weight, slots in optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{weight}/{slot}": tensor for slot, tensor in slots.items()}
     return tensors
 
 
-def _resume(model: nn.Module, optimisers: Sequence[Optimizer], run: Run) -> list[Record]:
-    if not (stored := run.load(CHECKPOINT, "checkpoint")):
-        return []
+def restore(
+    learner: Learner, run: Run, name: str = CHECKPOINT
+) -> tuple[list[Record], tuple[int, float, Record] | None]:
+    """Go back to the checkpoint. Returns the finished epochs, and the steps, seconds and losses of the next so far."""
+    if not (stored := run.load(name, "checkpoint")):
+        return [], None
     tensors, record = stored
-    model.load_state_dict({name: tensors.pop(f"model/{name}") for name in model.state_dict()})
-    states = [optimiser.state_dict() for optimiser in optimisers]
-    for name, tensor in tensors.items():
-        number, weight, slot = name.split("/")
-        states[int(number)]["state"].setdefault(int(weight), {})[slot] = tensor
-    for optimiser, state in zip(optimisers, states, strict=True):
+    for role, module in learner.modules.items():
+        role = role if any(key.startswith(f"{role}/") for key in tensors) else "model"
+        module.load_state_dict({key: tensors[f"{role}/{key}"] for key in module.state_dict()})
+    for number, optimiser in enumerate(learner.optimisers):
+        state, weights = optimiser.state_dict(), optimiser.param_groups[0]["params"]
+        for key in (key for key in tensors if key.startswith(f"{number}/")):
+            at, slot, tensor = int(key.split("/")[1]), key.split("/")[2], tensors[key]
+            # A fused step takes each slot to lie in memory as its weight does.
+            alike = torch.empty_like(weights[at]).copy_(tensor) if tensor.shape == weights[at].shape else tensor
+            state["state"].setdefault(at, {})[slot] = alike
         optimiser.load_state_dict(state)
-    for entry in record["history"][len(run.journal()) :]:
-        run.log(entry)
-    return record["history"]
+    return record["history"], record.get("epoch")

@@ -24,14 +24,20 @@ class Affine(nn.Module):
 
     def __init__(self, norm: nn.BatchNorm2d) -> None:
         super().__init__()
-        assert norm.running_mean is not None and norm.running_var is not None
-        scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight.detach() if norm.affine else 1)
-        shift = (0 if norm.bias is None else norm.bias.detach()) - norm.running_mean * scale
+        scale, shift = _line(norm)
         self.register_buffer("scale", scale.view(-1, 1, 1))
         self.register_buffer("shift", shift.view(-1, 1, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addcmul(self.shift, features, self.scale)
+
+
+class Absorbed(nn.Identity):
+    """Where a batch norm was, which the convolution of this name now holds."""
+
+    def __init__(self, conv: str) -> None:
+        super().__init__()
+        self.conv = conv
 
 
 class Pointwise(nn.Module):
@@ -53,19 +59,44 @@ def folded(model: nn.Module, image: Tensor) -> nn.Module:
     """A frozen copy with batch norms folded into the convolutions before them. This costs one pass over `image`."""
     model = copy.deepcopy(model)
     sources = _sole_sources(model.requires_grad_(), image)
+    names = {module: name for name, module in model.named_modules()}
 
     def fold(norm: nn.BatchNorm2d) -> nn.Module:
         if norm.running_var is None:
             return norm
-        affine = Affine(norm)
-        if conv := sources.get(norm):
-            bias = 0 if conv.bias is None else conv.bias * affine.scale.flatten()
-            conv.weight = nn.Parameter(conv.weight * affine.scale[..., None], requires_grad=False)
-            conv.bias = nn.Parameter(bias + affine.shift.flatten(), requires_grad=False)
-        return nn.Identity() if conv else affine
+        if not (conv := sources.get(norm)):
+            return Affine(norm)
+        conv.weight, conv.bias = (nn.Parameter(tensor, requires_grad=False) for tensor in _merged(conv, norm))
+        return Absorbed(names[conv])
 
     _replace(model.requires_grad_(False), nn.BatchNorm2d, fold)
     return model
+
+
+def refold(copied: nn.Module, model: nn.Module) -> None:
+    """Bring a `folded` copy up to date with a model that has learnt since."""
+    originals, state = dict(model.named_modules()), model.state_dict()
+    with torch.no_grad():
+        for name, module in copied.named_modules():
+            norm: Any = originals.get(name)
+            if isinstance(module, Absorbed):
+                state[f"{module.conv}.weight"], state[f"{module.conv}.bias"] = _merged(originals[module.conv], norm)
+            elif isinstance(module, Affine):
+                state[f"{name}.scale"], state[f"{name}.shift"] = (part.view(-1, 1, 1) for part in _line(norm))
+        for name, tensor in copied.state_dict().items():
+            tensor.copy_(state[name])
+
+
+def _line(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """Each channel's scale and shift."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight.detach() if norm.affine else 1)
+    return scale, (0 if norm.bias is None else norm.bias.detach()) - norm.running_mean * scale
+
+
+def _merged(conv: Any, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    scale, shift = _line(norm)
+    return conv.weight * scale.view(-1, 1, 1, 1), shift + (0 if conv.bias is None else conv.bias * scale)
 
 
 def _replace(model: nn.Module, kind: type[Layer], substitute: Callable[[Layer], nn.Module]) -> None:

@@ -14,7 +14,6 @@ from a3d.data.photos import Photos
 from a3d.evaluation.checks.base import Check, Part, Values, mean, means
 from a3d.noise import corruptions, frost, sequences
 from a3d.noise.corruptions import ALEXNET, ALEXNET_CLEAN, SEVERITIES
-from a3d.noise.filters import centre
 from a3d.noise.names import corruption_names, perturbation_names
 from a3d.noise.released import Released
 
@@ -40,7 +39,7 @@ def corruption(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -
 
     source, settings = _generated(whole), {}
     if released:
-        names = _present(names, released, corruptions.STANDARD if "corruption" in patterns else None)
+        names = _present(names, released, optional=corruptions.CORRUPTIONS.keys() - ALEXNET)
         released.check_labels(whole.images)
         version(names[0], replace(whole, images=whole.images[-1:]))
         source, settings = f"released: {released.folder.resolve().name}", {"released": released.digest()}
@@ -72,7 +71,7 @@ def perturbation(patterns: Sequence[str], whole: Part, options: EvaluateOptions)
         store, pixels = part.images.store, part.pixels
         if kind in sequences.WARPS and isinstance(store, Photos):  # What the crop cut off moves into view.
             pixels = store.uncropped().read().to(pixels.device)
-        return (centre(frame, part.images.shape[1:]) for frame in sequences.frames(pixels, part.key, kind))
+        return sequences.frames(pixels, part.key, kind, shape=part.images.shape)
 
     def task(name: str, part: Part) -> Values:
         kind, lead = name.split("/")[1], sequences.leaders if ranks else lambda s: part.classifier.decide(s)[:, None]
@@ -86,7 +85,7 @@ def perturbation(patterns: Sequence[str], whole: Part, options: EvaluateOptions)
 
     source, settings = _generated(whole), {}
     if released:
-        names = _present(names, released, None)
+        names = _present(names, released, optional=())
         next(frames(names[0].split("/")[1], replace(whole, images=whole.images[-1:])))
         source, settings = f"released: {released.folder.resolve().name}", {"released": released.digest()}
     return Check({name: partial(task, name) for name in names}, source, summary, settings)
@@ -97,9 +96,10 @@ def _generated(whole: Part) -> str:
     return f"generated, with the {reference} px constants" + (f" and lengths times {multiple}" * (multiple > 1))
 
 
-def _present(names: list[str], released: Released, needed: Iterable[str] | None) -> list[str]:
-    """Those that the set has. It must have the `needed` kinds among them, or by default all."""
+def _present(names: list[str], released: Released, optional: Iterable[str]) -> list[str]:
+    """Those that the set has. It must have all but the `optional` kinds, and those too if nothing else is asked for."""
     kinds = {name: name.split("/")[1] for name in names}
-    if missing := sorted(set(needed or kinds.values()) - released.places.keys()):
+    needed = set(kinds.values()).difference(optional) or set(kinds.values())
+    if missing := sorted(needed - released.places.keys()):
         raise InputError(f"{released.folder} lacks {', '.join(missing)}. Add them, or name the other kinds in checks.")
     return [name for name in names if kinds[name] in released.places]

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from a3d.core.errors import InputError
 from a3d.core.options import EvaluateOptions
 from a3d.data.photos import Photos
 from a3d.evaluation.checks.base import Check, Part, Values, mean
@@ -19,6 +20,8 @@ CHANGE = "change:"
 def system(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Check:
     photographs = noise.is_photographs(whole.images.store)
     names = system_names(patterns, whole.images.shape, photographs=photographs)
+    if photographs and options.round_trip:
+        raise InputError("round_trip is for arrays, and photographs go through ImageNet-S's steps. Leave it out.")
     through = noise.midway(whole.images.shape, options.round_trip)
 
     def measured(name: str, part: Part, pixels: Tensor) -> Values:
