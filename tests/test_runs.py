@@ -131,6 +131,25 @@ def test_a_folder_of_format_1_opens_and_resumes(name):
     assert result.queries.tolist() == [1, 60, 60] and result.robust.tolist() == [False, True, True]
 
 
+def test_searches_and_models_of_format_1_open_and_resume():
+    shutil.copytree(Path(__file__).parent / "stored" / "1", ".", dirs_exist_ok=True)
+    options = {"eps": 0.1, "n": 16, "epochs": 2, "channels": 2, "layers": 1, "batch_size": 8, "device": "cpu"}
+    cell, trained, evaluated = map(a3d.load, ("cell", "train", "evaluate-trained"))
+    assert cell.genotype == a3d.Genotype.load("cell/genotype.json") and cell.mix.shape == (2, 14, 8)
+    assert all("<svg" in write_report(Path(name)).read_text() for name in ("cell", "train"))
+    again = a3d.evaluate("train", "sample", eps=0.1, n=4, attack="fgsm", device="cpu", out="evaluate-trained")
+    assert again.examples.equal(evaluated.examples)
+    again = a3d.train("darts-v2", "sample", steps=1, out="train", **options)
+    assert all(map(torch.equal, again.model.state_dict().values(), trained.model.state_dict().values()))
+    resumed = a3d.train("darts-v2", "sample", steps=1, out="train-unfinished", **options)
+    assert resumed.history[0]["losses"] == trained.history[0]["losses"]
+    assert resumed.history[1]["losses"] == pytest.approx(trained.history[1]["losses"], rel=0.02)
+    resumed = a3d.search_architecture("sample", out="cell-unfinished", **options)
+    assert resumed.history[0]["losses"] == cell.history[0]["losses"] and torch.allclose(
+        resumed.mix, cell.mix, atol=1e-3
+    )
+
+
 def test_a_later_format_is_refused():
     VERBS["evaluate"](out="run")
     record = json.loads(Path("run/result.json").read_text())

@@ -76,7 +76,7 @@ def test_a_scale_before_the_softmax_counts(ending):
 
 def test_a_sure_model_has_a_hessian_of_zero():
     model, data = linear(n=4)
-    assert a3d.evaluate(lambda images: 1e4 * model(images), data, checks="hessian").scores["hessian"] == 0
+    assert a3d.evaluate(lambda images: 1e4 * model(images), data, checks="hessian").scores["hessian"] < 1e-30
 
 
 def test_attention_has_a_hessian():

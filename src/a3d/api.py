@@ -103,14 +103,14 @@ def tabulate(model: Any, data: Any, **options: Any) -> Table:
 @_taking(SearchArchitectureOptions)
 def search_architecture(data: Any, **options: Any) -> Any:
     """Search for a cell that does well on `data` under an attack or noise. Gives an `ArchitectureSearch`."""
-    with _running(spec := SearchArchitectureOptions(**options)):
+    with _running(spec := SearchArchitectureOptions(**options)), devices.keeping_memory():
         return nas.search_architecture(_images(data, "train", spec), spec, devices.resolve(spec.device))
 
 
 @_taking(TrainOptions)
 def train(architecture: Any, data: Any, **options: Any) -> Any:
     """Train `architecture` on `data`, adversarially by default. Gives a `Training`."""
-    with _running(spec := TrainOptions(**options)):
+    with _running(spec := TrainOptions(**options)), devices.keeping_memory():
         architecture, device = model_sources.architecture(architecture), devices.resolve(spec.device)
         return training.train(architecture, _images(data, "train", spec), spec, device)
 

@@ -5,8 +5,8 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -19,6 +19,7 @@ from a3d.core.rows import Rows
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_GLIBC, _keeping = platform.libc_ver()[0] == "glibc", ContextVar("keeping", default=False)
 HEAVY = 100_000
 """Values per image from which a model gains by channels-last and by bfloat16."""
 
@@ -67,13 +68,21 @@ def threaded(function: Callable[[Item], Result], items: Sequence[Item]) -> list[
         return list(pool.map(function, items))
 
 
-@cache
-def keep_memory() -> None:
-    """Have glibc keep freed memory for the next step. To get it from the system again can double its time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, map_threshold = -1, -3
-        for setting, value in {trim_threshold: 2**31 - 1, map_threshold: 2**25}.items():
-            ctypes.CDLL(None).mallopt(setting, value)
+@contextmanager
+def keeping_memory() -> Iterator[None]:
+    """Have glibc keep what is freed for the next step. To get it from the system again can double a step's time."""
+    if not _GLIBC or _keeping.get():
+        yield
+        return
+    libc, trim_threshold, map_threshold = ctypes.CDLL(None), -1, -3
+    token = _keeping.set(True)
+    libc.mallopt(map_threshold, 2**25)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:
+        _keeping.reset(token)
+        libc.mallopt(trim_threshold, 2**26)  # These two values are where glibc's own adjustment ends.
 
 
 def search_memory(device: torch.device) -> int:

@@ -14,7 +14,7 @@ from a3d.runtime.files import read_json, write_json
 
 NODES = 4
 Edges = tuple[tuple[str, int], ...]
-WRITTEN = re.compile(r"(?:(\w+)\s*=\s*)?(?<!\w)(Genotype\s*\((?:[^()]|\([^()]*\))*\))")
+_WRITTEN = re.compile(r"(?:(\w+)\s*=\s*)?(?<!\w)(Genotype\s*\((?:[^()]|\([^()]*\))*\))")
 """A genotype in DARTS's notation, after the name that it is given."""
 
 
@@ -50,9 +50,9 @@ class Genotype(Spec):
     def from_darts(cls, text: str, name: str | None = None) -> "Genotype":
         """The one genotype in a text, or the one that is given this `name`. The text is parsed, and never run."""
         text = re.sub(r"#.*", "", text)
-        found = {call: given for given, call in WRITTEN.findall(text) if name in (None, given)}
+        found = {call: given for given, call in _WRITTEN.findall(text) if name in (None, given)}
         if len(found) != 1:
-            names = ", ".join(dict.fromkeys(filter(None, (given for given, _ in WRITTEN.findall(text)))))
+            names = ", ".join(dict.fromkeys(filter(None, (given for given, _ in _WRITTEN.findall(text)))))
             advice = (
                 f"Keep one, or name it as in file.py:NAME, from: {names}." if names else "Write Genotype(normal=...)."
             )

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from a3d.core.errors import InputError, blaming, unknown
 from a3d.core.spec import fold_case
 from a3d.models import baselines
 from a3d.models.blueprint import ARCHITECTURES, Normalised, load_model
-from a3d.models.genotype import PUBLISHED, WRITTEN, Genotype
+from a3d.models.genotype import PUBLISHED, Genotype
 from a3d.models.graph import Graph
 from a3d.models.onnx import load_onnx
 
@@ -67,7 +68,9 @@ def architecture(source: Any) -> Genotype | str | nn.Module:
         if file.is_file() and file.suffix.lower() in (".py", ".txt", ".log"):
             with blaming(f"Cannot read {file}", "Save it in UTF-8."):
                 written = file.read_text("utf-8-sig")
-            if named is None or named in dict(WRITTEN.findall(written)):
+            if named is None or (
+                "Genotype(" in written and not re.search(rf"(def|class) {re.escape(named)}\b", written)
+            ):
                 return Genotype.from_darts(written, named)
     if not (where or path.exists()):
         raise unknown("architecture", source, ARCHITECTURES)

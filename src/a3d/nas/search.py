@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from a3d.core import devices, seeding
+from a3d.core import seeding
 from a3d.core.errors import InputError
 from a3d.core.fit_options import SearchArchitectureOptions
 from a3d.data.images import Images
@@ -46,7 +46,6 @@ def search_architecture(
             return Bilevel(task)
         return (Sharing if options.method == "weight-sharing" else Retraining)(task, space)
 
-    devices.keep_memory()
     if options.dry_run:
         return estimated(lambda: method().stages(), options, device)
     settings = {"verb": "search-architecture", "data": images.fingerprint(), "objective": recorded(mix)}

@@ -111,6 +111,7 @@ def salted(key: Tensor, name: str) -> Tensor:
     return seeding.fold(key, zlib.crc32(name.encode()))
 
 
+@devices.keeping_memory()
 def corrupted(pixels: Tensor, key: Tensor, name: str, severity: int, photographs: tuple[Path, ...] = ()) -> Tensor:
     """From uint8 NCHW images to the same. Each depends only on its own pixels and key."""
     function, small, large, lengths, _ = CORRUPTIONS[name]

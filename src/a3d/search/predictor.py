@@ -9,7 +9,9 @@ from a3d.search.driver import Genome, Objectives
 
 Describe = Callable[[Genome], tuple[float, np.ndarray]]
 """A candidate's size and its features. Candidates with equal features are the same."""
-POOL, PARENTS, NOISE, PRIOR, OPTIMISM, REACH = 200, 4, 0.15, 1.0, 1.0, 1.0
+POOL, PARENTS = 60, 4
+"""Each choice is among so many random genomes, and the neighbours of so many of the best."""
+NOISE, OPTIMISM = 0.15, 2.5
 
 
 class Predictor:
@@ -19,7 +21,7 @@ class Predictor:
         self.sizes, self.describe, self.random = np.array(sizes), cache(describe), np.random.default_rng(seed)
         self.genomes, self.costs = list[tuple[int, ...]](), list[float]()
         masses, features = self._described(self._drawn())
-        self.unit, self.mean, self.spread = 2 * features.var(0).sum() * REACH + 1e-9, masses.mean(), masses.std() + 1e-9
+        self.unit, self.mean, self.spread = 2 * features.var(0).sum() + 1e-9, masses.mean(), masses.std() + 1e-9
 
     def _drawn(self) -> list[tuple[int, ...]]:
         return list(map(tuple, self.random.integers(self.sizes, size=(POOL, len(self.sizes))).tolist()))
@@ -43,7 +45,7 @@ class Predictor:
     def _promise(self, pool: Sequence[tuple[int, ...]]) -> np.ndarray:
         """An upper confidence bound of each genome's rank."""
         masses, features = self._described([*self.genomes, *pool])
-        prior, count = PRIOR * (masses - self.mean) / self.spread, len(self.genomes)
+        prior, count = (masses - self.mean) / self.spread, len(self.genomes)
         if not count:
             return prior
         norms = np.square(features).sum(1)

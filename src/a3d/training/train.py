@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from a3d.core import devices, seeding
+from a3d.core import seeding
 from a3d.core.classifier import digest
 from a3d.core.errors import Diverged, InputError
 from a3d.core.fit_options import FitOptions, TrainOptions
@@ -109,7 +109,6 @@ def train(
         save_model(path, blueprint, model)
         return None
 
-    devices.keep_memory()
     if options.dry_run:
         return estimated(lambda: trainer().stages(), options, device)
     name = blueprint.model_dump()["architecture"] or type(architecture).__name__

@@ -122,12 +122,13 @@ class Trainer(Learner):
 
 
 class Auxiliary(nn.Sequential):
-    """DARTS's second head. It pools to 2x2, which is what DARTS's own window gives at CIFAR's size."""
+    """DARTS's second head, which has one batch norm fewer on ImageNet. It pools any size to 2x2."""
 
     def __init__(self, model: nn.Module) -> None:
-        head = next(module for module in model.modules() if isinstance(module, CellNetwork)).head
+        network = next(module for module in model.modules() if isinstance(module, CellNetwork))
+        head, norm = network.head, nn.BatchNorm2d(768) if isinstance(network.deeper, nn.Identity) else nn.Identity()
         first = nn.Conv2d(head.in_features, 128, 1, bias=False), nn.BatchNorm2d(128), nn.ReLU()
-        second = nn.Conv2d(128, 768, 2, bias=False), nn.BatchNorm2d(768), nn.ReLU()
+        second = nn.Conv2d(128, 768, 2, bias=False), norm, nn.ReLU()
         super().__init__(
             nn.ReLU(), nn.AdaptiveAvgPool2d(2), *first, *second, nn.Flatten(), nn.Linear(768, head.out_features)
         )
