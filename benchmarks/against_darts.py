@@ -128,7 +128,8 @@ def main():
             seconds[name].append(time.perf_counter() - started)
     print(given)
     for name, (_, *times) in seconds.items():
-        line = f"{name:9} {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f}), {memory[name] / 1e9:.2f} GB"
+        line = f"{name:9} {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+        line += f", {memory[name] / 1e9:.2f} GB"
         for other in seconds if name.startswith("a3d") else ():
             ratios = sorted(a / b for a, b in zip(seconds[other][1:], times, strict=True))
             gain = f"{statistics.median(ratios):.1f}x ({ratios[0]:.1f} to {ratios[-1]:.1f})"

@@ -7,6 +7,7 @@ from helpers import exactly_robust, linear
 import a3d
 from a3d.attacks.attack import CATALOGUE, PRESETS, resolve
 from a3d.core import devices, seeding
+from a3d.training.replay import Replays
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True)
 pytestmark = pytest.mark.skipif(DEVICE is None, reason="there is no accelerator")
@@ -48,6 +49,37 @@ def test_the_other_checks_agree_with_the_cpu(model, data):
     options = {"checks": "corruption,perturbation,system/pil_*,jacobian,hessian", "n": 50}
     expected, result = (a3d.evaluate(model, data, device=device, **options) for device in ("cpu", DEVICE))
     assert result.scores == pytest.approx(expected.scores, rel=0.02, abs=0.021)
+
+
+@pytest.mark.parametrize("method", ["darts", "pc-darts", "fair-darts", "nasp", "weight-sharing", "predictor"])
+def test_searches_agree_with_the_cpu(method, data):
+    options = {"method": method, "eps": 0.05, "epochs": 2, "channels": 4, "layers": 3, "batch_size": 16, "trials": 2}
+    expected, result = (
+        a3d.search_architecture(data, objective="fgsm+fog", precision="full", steps=1, device=device, **options)
+        for device in ("cpu", DEVICE)
+    )
+    for ours, theirs in zip(result.history, expected.history, strict=True):
+        assert ours["losses"] == pytest.approx(theirs["losses"], rel=0.05)
+    assert [trial.cost for trial in result.trials] == pytest.approx([trial.cost for trial in expected.trials], abs=0.2)
+
+
+def test_a_replayed_graph_follows_its_inputs_and_weights():
+    layer, replays = torch.nn.Conv2d(2, 2, 3).to(DEVICE), Replays()
+
+    def work(images):
+        return torch.autograd.grad(layer(images).square().sum(), layer.weight)
+
+    for images in torch.rand(3, 4, 2, 6, 6, device=DEVICE):
+        assert torch.allclose(replays("work", work, images)[0], work(images)[0], rtol=1e-2, atol=1e-2)
+        layer.weight.data += 0.1
+    assert work not in replays.captured.values()
+
+
+@pytest.mark.parametrize("recipe", ["pgd", "fast", "trades", "mart"])
+def test_training_in_low_precision_learns(recipe, data):
+    options = {"epochs": 3, "channels": 16, "layers": 3, "lr": 0.1, "steps": 2, "awp": 0.005, "average": 0.9}
+    model = a3d.train("darts-v2", "sample", recipe=recipe, eps=0.05, auxiliary=0.4, device=DEVICE, **options).model
+    assert a3d.evaluate(model, data, eps=0.05, attack="pgd:steps=10").robust_accuracy > 0.4
 
 
 def test_the_loop_runs():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from a3d.nas.relaxations import RELAXATIONS, AdversarialSmoothDarts
 from a3d.nas.task import Task
@@ -12,6 +12,7 @@ from a3d.training.estimate import Stage
 from a3d.training.feed import Lesson
 from a3d.training.fit import MOMENTUM, Descent, Learner
 from a3d.training.objectives import Losses, Objective, backward
+from a3d.training.replay import Replays
 from a3d.training.subject import frozen
 from a3d.training.terms import CrossEntropy, Term
 from a3d.training.trainer import RAMP
@@ -27,6 +28,7 @@ class Bilevel(Learner):
         self.tables = list(self.model.parameters(recurse=False))
         self.descent = Descent(self.model.network.parameters(), options)
         self.adam = torch.optim.Adam(self.tables, options.architecture_lr, self.model.betas, weight_decay=1e-3)
+        self.replays = Replays()
         self.modules, self.optimisers = {"model": self.model}, [self.descent.optimiser, self.adam]
 
     def step(self, lessons: Sequence[Lesson], epochs_done: float) -> Mapping[str, Tensor]:
@@ -39,20 +41,41 @@ class Bilevel(Learner):
                 values = self._look_ahead(losses, judging, self.descent.rate(epochs_done))
             else:
                 with frozen(self.descent.weights):
-                    values = backward(judging, self.subject, self.tables)
+                    values = self._backward(judging, self.tables)
             if (penalty := self.model.penalty()) is not None:
                 penalty.backward()
             self.adam.step()
             self.adam.zero_grad()
             self.model.constrain()
         self.model.fixed = self.model.training_mix(share, lambda mix: self._loss_under(mix, lessons[0]))
-        trained = backward(
-            losses or self.training.losses(self.subject, lessons[0], strength), self.subject, self.descent.weights
+        trained = self._backward(
+            losses or self.training.losses(self.subject, lessons[0], strength), self.descent.weights
         )
         self.model.fixed = None
         self.descent.step(epochs_done)
         values = {"validation" if name == "clean" else name: value for name, value in values.items()}
         return values | {"training": torch.stack(list(trained.values())).sum()}
+
+    def _backward(self, losses: Losses, weights: list[nn.Parameter]) -> dict[str, Tensor]:
+        """As `backward`. A dense supernet's cross-entropy is the same work in every step, which CUDA can replay."""
+        plain = [(name, weight, loss) for name, weight, loss in losses if isinstance(loss, CrossEntropy)]
+        if self.model.sparse or len(plain) < len(losses):
+            return backward(losses, self.subject, weights)
+
+        def work(images: Tensor, labels: Tensor, *mix: Tensor) -> list[Tensor]:
+            self.model.fixed = mix[0] if mix else None
+            value = CrossEntropy(images, labels)(self.subject)
+            return [value.detach(), *torch.autograd.grad(value, weights)]
+
+        mix, values = [] if self.model.fixed is None else [self.model.fixed], dict[str, Tensor]()
+        totals = [torch.zeros_like(weight) for weight in weights]
+        for name, weight, loss in plain:
+            value, *slopes = self.replays("weights" if mix else "tables", work, loss.images, loss.labels, *mix)
+            torch._foreach_add_(totals, slopes, alpha=weight)
+            values[name] = values.get(name, 0) + weight * value
+        for parameter, total in zip(weights, totals, strict=True):
+            parameter.grad = total
+        return values
 
     def _loss_under(self, mix: Tensor, lesson: Lesson) -> Tensor:
         self.model.fixed = mix
