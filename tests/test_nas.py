@@ -28,6 +28,7 @@ from a3d.search.predictor import Predictor
 from a3d.training.feed import Feed
 from a3d.training.fit import MOMENTUM, fit
 from a3d.training.objectives import Objective, goals, written
+from a3d.training.terms import Term
 from a3d.training.train import blueprint_of
 
 GRADIENT = ["darts", "pc-darts", "nasp", "fair-darts", "smooth-darts"]
@@ -166,6 +167,19 @@ def test_a_shared_candidates_score_does_not_depend_on_those_before_it():
     assert costs[0] == costs[2] != costs[1]
 
 
+def test_an_attack_on_shared_weights_meets_its_own_cells_statistics(data):
+    search = task(data, method="weight-sharing", layers=3, steps=2, batch_size=50)
+    sharing = Sharing(search, CellSpace(price_list(search.blueprint, data[0][:1], timed=False), {"a": None, "b": None}))
+    (lesson,), (term,), gains = next(sharing.feed.epoch(0)), sharing.recipe.terms, []
+    for calibrated in (True, False):
+        torch.manual_seed(0)
+        sharing._draw(lesson)
+        if not calibrated:
+            sharing.subject.calibrate([3 * torch.rand_like(lesson.batch.origin)])
+        gains.append(term.loss(sharing.subject, lesson)(sharing.subject) - Term().loss(None, lesson)(sharing.subject))
+    assert gains[0] > 1.5 * gains[1]
+
+
 def test_the_predictor_finds_a_needle_that_size_does_not_show():
     best, found = np.array([3, 0, 4, 1, 2, 2]), 0
     for seed in range(5):
@@ -182,6 +196,7 @@ def test_objectives_as_people_write_them():
         written(goals("PGD:steps=3,loss=dlr + 1e+1*Gaussian-Noise/2+jacobian"))
         == "pgd:loss=dlr,steps=3 + 10*corruption/gaussian-noise/2 + jacobian"
     )
+    assert goals("pgd", 3)[0][0].steps == 3 and goals("pgd:loss=dlr", 3)[0][0].steps == 40
     assert goals({"fgsm": 2, "fog": 0.5}) == goals(["2*fgsm", "0.5*corruption/fog"])
     for objective, message in [
         ("snowy", "'snow'"),

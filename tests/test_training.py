@@ -203,6 +203,20 @@ def test_a_users_module_is_stored_without_its_code(data):
         a3d.load_model("other.safetensors")
 
 
+def test_modules_as_people_have_them():
+    model, data = convnet()
+    options = {"eps": 0.1, "steps": 1, "epochs": 2, "average": 0.9}
+    model[1].requires_grad_(False)
+    model[0] = nn.utils.spectral_norm(model[0])
+    trained = a3d.train(model.double(), data, **options).model
+    assert trained[1].running_mean.equal(model[1].running_mean.float()) and not trained[4].bias.equal(
+        model[4].bias.float()
+    )
+    for module, message in [(model.requires_grad_(False), "Unfreeze"), (nn.LazyLinear(3), "lazy")]:
+        with pytest.raises(a3d.InputError, match=message):
+            a3d.train(module, data, **options)
+
+
 def test_streamed_data_trains_the_same_model(monkeypatch):
     pixels, labels = np.random.randint(256, size=(12, 8, 8, 3), dtype=np.uint8), np.arange(12) // 6
     np.save("pixels.npy", pixels)

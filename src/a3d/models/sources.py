@@ -36,7 +36,7 @@ def load(source: Any) -> Model:
     if fold_case(text) == "sample":
         return load_model(SAMPLE)
     if path.is_dir() and not (path / "model.safetensors").exists():
-        raise InputError(f"{path} is not the folder of a finished `train` run. {FORMS}")
+        raise InputError(f"{path} holds no model.safetensors, which a finished `train` run writes. {FORMS}")
     if path.is_dir() or path.suffix.lower() == ".safetensors":
         return load_model(path / "model.safetensors" if path.is_dir() else path)
     if path.suffix.lower() == ".onnx":
@@ -75,7 +75,7 @@ def architecture(source: Any) -> Genotype | str | nn.Module:
     if not (where or path.exists()):
         raise unknown("architecture", source, ARCHITECTURES)
     if not isinstance(model := load(source), nn.Module) or isinstance(model, Graph):
-        raise InputError(f"{source} cannot be trained. Give an nn.Module, or its own source.")
+        raise InputError(f"{source} has no training mode. Give the nn.Module, or the function that builds it.")
     return model
 
 

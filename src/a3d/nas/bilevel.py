@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from a3d.nas.relaxations import RELAXATIONS, AdversarialSmoothDarts
+from a3d.nas.supernet import MIX, derive, path
 from a3d.nas.task import Task
 from a3d.runtime.files import Record
 from a3d.training.estimate import Stage
@@ -35,9 +36,9 @@ class Bilevel(Learner):
         share, values = epochs_done / self.options.epochs, dict[str, Tensor]()
         strength, losses = min(1, share / RAMP), None
         if epochs_done >= self.options.warmup:
-            judging = self.objective.losses(self.subject, lessons[1])
+            judging = self._prepared(self.objective, lessons[1], 1)
             if self.options.order == 2:
-                losses = self.training.losses(self.subject, lessons[0], strength)
+                losses = self._prepared(self.training, lessons[0], strength)
                 values = self._look_ahead(losses, judging, self.descent.rate(epochs_done))
             else:
                 with frozen(self.descent.weights):
@@ -48,13 +49,22 @@ class Bilevel(Learner):
             self.adam.zero_grad()
             self.model.constrain()
         self.model.fixed = self.model.training_mix(share, lambda mix: self._loss_under(mix, lessons[0]))
-        trained = self._backward(
-            losses or self.training.losses(self.subject, lessons[0], strength), self.descent.weights
-        )
+        if self.model.sparse and epochs_done < self.options.warmup:  # Every operation should be warm.
+            self.model.fixed = path(derive(torch.rand(MIX))).to(self.feed.device)
+        trained = self._backward(losses or self._prepared(self.training, lessons[0], strength), self.descent.weights)
         self.model.fixed = None
         self.descent.step(epochs_done)
         values = {"validation" if name == "clean" else name: value for name, value in values.items()}
         return values | {"training": torch.stack(list(trained.values())).sum()}
+
+    def _prepared(self, objective: Objective, lesson: Lesson, strength: float) -> Losses:
+        """A sparse mix changes its cells, and the statistics of others would blunt an attack on them."""
+        before = self.model.fixed
+        self.model.fixed = self.model.mix().detach() if before is None else before
+        if self.model.sparse and objective.attacks:
+            self.subject.calibrate([lesson.batch.origin])
+        losses, self.model.fixed = objective.losses(self.subject, lesson, strength), before
+        return losses
 
     def _backward(self, losses: Losses, weights: list[nn.Parameter]) -> dict[str, Tensor]:
         """As `backward`. A dense supernet's cross-entropy is the same work in every step, which CUDA can replay."""

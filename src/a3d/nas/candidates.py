@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from a3d.core import seeding
 from a3d.core.errors import Diverged
@@ -89,8 +89,14 @@ class Sharing(Learner):
     def _choose(self, genotype: Genotype) -> None:
         self.model.fixed = path(genotype).to(self.feed.device)
 
-    def step(self, lessons: Sequence[Lesson], epochs_done: float) -> Mapping[str, Tensor]:
+    def _draw(self, lesson: Lesson) -> None:
+        """Choose random cells. An attack meets them in eval mode, where other cells' statistics would blunt it."""
         self._choose(_drawn(self.space))
+        if self.recipe.attacks:
+            self.subject.calibrate([lesson.batch.origin])
+
+    def step(self, lessons: Sequence[Lesson], epochs_done: float) -> Mapping[str, Tensor]:
+        self._draw(lessons[0])
         losses = self.recipe.losses(self.subject, lessons[0], min(1, epochs_done / self.task.options.epochs / RAMP))
         (loss,) = backward(losses, self.subject, self.descent.weights).values()
         self.descent.step(epochs_done)
@@ -99,7 +105,7 @@ class Sharing(Learner):
     def stages(self) -> list[Stage]:
         lesson = next(self.feed.plain(self.feed.sets[0][:CALIBRATION]))
         batches = self.task.options.trials * min(CALIBRATION, len(self.feed.sets[0])) / len(lesson.images)
-        calibrating = Stage("calibration", lambda: self._calibrate([lesson.batch.origin]), batches)
+        calibrating = Stage("calibration", lambda: self.subject.calibrate([lesson.batch.origin]), batches)
         return [*super().stages(), calibrating, _scoring(self.task, self.subject)]
 
     def prepare(self, run: Run) -> list[Record]:
@@ -107,20 +113,11 @@ class Sharing(Learner):
         history, (term,) = fit(self, run, "Training the supernet"), self.recipe.terms
         with seeding.seeded(self.task.options.seed, self.feed.device, 3):
             for lesson in self.feed.plain(self.feed.sets[0][:CALIBRATION]):
-                self._choose(_drawn(self.space))
+                self._draw(lesson)
                 self.calibration.append(term.shown(self.subject, lesson))
         return history
 
-    def _calibrate(self, batches: Sequence[Tensor]) -> None:
-        """The first batch overwrites every statistic that is used, so nothing is left of another candidate."""
-        norms = [module for module in self.model.modules() if isinstance(module, nn.BatchNorm2d)]
-        for number, images in enumerate(batches, 1):
-            for norm in norms:
-                norm.momentum = 1 / number
-            with torch.no_grad():
-                self.subject(images)
-
     def cost(self, genotype: Genotype, run: Run, checkpoint: str) -> float | None:
         self._choose(genotype)
-        self._calibrate(self.calibration)
+        self.subject.calibrate(self.calibration)
         return self.task.objective.cost(self.subject, self.feed.plain(self.task.judged))

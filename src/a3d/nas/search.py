@@ -30,7 +30,7 @@ from a3d.training.train import blueprint_of, chosen
 def search_architecture(
     data: Images, options: SearchArchitectureOptions, device: torch.device
 ) -> ArchitectureSearch | Estimate:
-    images, mix = chosen(data, options, 4), goals(options.objective)
+    images, mix = chosen(data, options, 4), goals(options.objective, options.steps)
     objective, blueprint = Objective.of(mix, options, images), blueprint_of(BARE, data, images, options)
     halves = seeding.permutation(len(images), options.seed).tensor_split([len(images) // 2])
     feed = Feed(images if objective.decodes else images.held(device), halves, options, device, blueprint.mean)

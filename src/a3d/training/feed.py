@@ -33,7 +33,11 @@ class Feed:
     mean: tuple[float, ...]
 
     def __len__(self) -> int:
-        return max(1, min(math.ceil(len(self.sets[0]) / self.options.batch_size), len(self.sets[0]) // 2))
+        return self._batches(len(self.sets[0]))
+
+    def _batches(self, images: int) -> int:
+        """Batch norm cannot learn from a single image."""
+        return max(1, min(math.ceil(images / self.options.batch_size), images // 2))
 
     def epoch(self, number: int, first: int = 0) -> Iterator[list[Lesson]]:
         """Its steps from the `first` on. Files are decoded one step ahead."""
@@ -56,7 +60,7 @@ class Feed:
 
     def plain(self, positions: Tensor) -> Iterator[Lesson]:
         """Those images in order, without augmentation, and with the same draws every time."""
-        parts = positions.tensor_split(math.ceil(len(positions) / self.options.batch_size))
+        parts = positions.tensor_split(self._batches(len(positions)))
         return (self.lesson(self.images[part], self.options.seed) for part in parts)
 
     def _augmented(self, lesson: Lesson) -> Lesson:

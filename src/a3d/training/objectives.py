@@ -17,6 +17,7 @@ from a3d.core.threat import Threat
 from a3d.data.images import Images
 from a3d.noise import corruptions, frost, names, system
 from a3d.training.feed import Lesson
+from a3d.training.recipes import training_attack
 from a3d.training.subject import Network, Subject
 from a3d.training.terms import Adversarial, Hessian, Jacobian, Loss, Noisy, Term
 
@@ -25,23 +26,29 @@ Goal = Attack | str
 Losses = list[tuple[str, float, Loss]]
 
 
-def goals(source: Any) -> list[tuple[Goal, float]]:
-    """From one objective, a sum such as `pgd+0.5*snow`, a list of them, or a dict of them with their weights."""
+def goals(source: Any, steps: int = 7) -> list[tuple[Goal, float]]:
+    """From one objective, a sum such as `pgd+0.5*snow`, a list of them, or a dict of them with their weights.
+
+    A bare `pgd` takes so many `steps`.
+    """
     if isinstance(source, str) and not (source.lower().endswith(".json") and Path(source).expanduser().exists()):
         parts = [
             re.fullmatch(r"(?:\s*([\d.eE+-]+)\s*\*)?(.*)", part, re.DOTALL)
             for part in re.split(r"(?<!\d[eE])\+", source)
         ]
-        return [(_goal(part[2].strip()), _weight(part[1] or 1)) for part in parts if part]
+        return [(_goal(part[2].strip(), steps), _weight(part[1] or 1)) for part in parts if part]
     if isinstance(source, list | tuple) and source:
-        return [pair for item in source for pair in goals(item)]
+        return [pair for item in source for pair in goals(item, steps)]
     if isinstance(source, Mapping) and source and "name" not in source:
-        return [(goal, _weight(weight) * inner) for item, weight in source.items() for goal, inner in goals(item)]
+        return [
+            (goal, _weight(weight) * inner) for item, weight in source.items() for goal, inner in goals(item, steps)
+        ]
     return [(resolve(source), 1.0)]
 
 
-def _goal(text: str) -> Goal:
-    name = fold_case(text)
+def _goal(text: str, steps: int) -> Goal:
+    if (name := fold_case(text)) == "pgd":
+        return training_attack(steps)
     if name.partition("/")[0].replace("-", "_") in corruptions.CORRUPTIONS and not name.endswith(".json"):
         return f"corruption/{name}"
     if name.partition("/")[0] in KINDS and not name.endswith(".json"):
@@ -102,6 +109,10 @@ class Objective:
     def __add__(self, other: "Objective") -> "Objective":
         pairs = (self.terms, other.terms), (self.judges, other.judges)
         return Objective(*({term: a.get(term, 0) + b.get(term, 0) for term in {**a, **b}} for a, b in pairs))
+
+    @property
+    def attacks(self) -> bool:
+        return any(isinstance(term, Adversarial) for term in self.terms)
 
     @property
     def delicate(self) -> bool:

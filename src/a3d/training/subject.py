@@ -38,6 +38,28 @@ class Subject:
     twin: nn.Module | None = None
     """A copy with its batch norms folded away, which is brought up to date for each attack."""
 
+    def __post_init__(self) -> None:
+        norms = [norm for norm in self.module.modules() if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d)]
+        self._frozen = [norm for norm in norms if norm.affine and not norm.training and not norm.weight.requires_grad]
+        self._norms = norms
+
+    def awake(self) -> None:
+        """Training mode, except for the batch norms that the module's owner froze."""
+        self.module.train()
+        for norm in self._frozen:
+            norm.eval()
+
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        """Estimate the batch norms' statistics anew. The first batch overwrites all that are used."""
+        momenta = [norm.momentum for norm in self._norms]
+        for number, images in enumerate(batches, 1):
+            for norm in self._norms:
+                norm.momentum = 1 / number
+            with torch.no_grad():
+                self(images)
+        for norm, momentum in zip(self._norms, momenta, strict=True):
+            norm.momentum = momentum
+
     def __call__(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, self.half):
             return scores_of(self.module(images.contiguous(memory_format=self.layout)))
@@ -63,7 +85,7 @@ class Subject:
             with frozen(self.module.parameters()):
                 yield
         finally:
-            self.module.train()
+            self.awake()
 
     @contextmanager
     def oracle(self, images: int) -> Iterator[Oracle]:

@@ -9,7 +9,7 @@ from torch import nn
 
 from a3d.core import seeding
 from a3d.core.classifier import digest
-from a3d.core.errors import Diverged, InputError
+from a3d.core.errors import Diverged, InputError, blaming
 from a3d.core.fit_options import FitOptions, TrainOptions
 from a3d.data.images import Images
 from a3d.models.blueprint import Blueprint, load_model, save_model, save_module
@@ -84,10 +84,21 @@ def recipe_of(options: TrainOptions, images: Images) -> Objective:
     return Objective({recipe(options.recipe, options.steps, threat, options.beta): 1}, {Adversarial(JUDGE, threat): 1})
 
 
+def _own(module: nn.Module) -> tuple[nn.Module, str]:
+    """A float32 copy of a user's module, and a hash of its weights."""
+    if not any(weight.requires_grad for weight in module.parameters()):
+        raise InputError("The module has no parameter that requires a gradient. Unfreeze those that should learn.")
+    with blaming(
+        "Cannot copy the module", "Call a lazy module once first, and take norms from nn.utils.parametrizations."
+    ):
+        return copy.deepcopy(module).float(), digest(module.state_dict().values())
+
+
 def train(
     architecture: Genotype | str | nn.Module, data: Images, options: TrainOptions, device: torch.device
 ) -> Training | Estimate:
-    images, mix = chosen(data, options, 2), [] if options.objective is None else goals(options.objective)
+    images, mix = chosen(data, options, 2), [] if options.objective is None else goals(options.objective, options.steps)
+    architecture, weights = _own(architecture) if isinstance(architecture, nn.Module) else (architecture, None)
     objective = Objective.of(mix, options, images)
     if not mix or options.recipe != "standard":
         objective += recipe_of(options, images)
@@ -113,8 +124,7 @@ def train(
         return estimated(lambda: trainer().stages(), options, device)
     name = blueprint.model_dump()["architecture"] or type(architecture).__name__
     settings = {"verb": "train", "data": images.fingerprint(), "architecture": name, "objective": recorded(mix) or None}
-    if isinstance(architecture, nn.Module):
-        settings["module"] = digest(architecture.state_dict().values())
+    settings["module"] = weights
     with (
         open_run(options.out, settings | options.settings(), options.assumed()) as run,
         seeding.seeded(options.seed, device),

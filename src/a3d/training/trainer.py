@@ -21,7 +21,7 @@ from a3d.training.feed import Feed, Lesson
 from a3d.training.fit import Descent, Learner
 from a3d.training.objectives import Losses, Objective, backward
 from a3d.training.subject import Network, Subject
-from a3d.training.terms import Adversarial, Loss
+from a3d.training.terms import Loss
 
 RAMP = 0.15
 """eps grows from zero over this share of the run. At full strength from the start, a small network learns nothing."""
@@ -32,9 +32,10 @@ class Trainer(Learner):
 
     def __init__(self, model: nn.Module, objective: Objective, feed: Feed, held: Tensor, options: TrainOptions) -> None:
         self.objective, self.feed, self.held, self.options = objective, feed, held, options
+        self.modules = {"model": model, "best": copy.deepcopy(model).to(feed.device).eval()}
+        average = self._subject(copy.deepcopy(model)) if options.average else None
         self.subject = self._subject(model)
-        self.modules = {"model": model, "best": copy.deepcopy(model).eval()}
-        self.judged = self._subject(copy.deepcopy(model)) if options.average else self.subject
+        self.judged = average or self.subject
         self.cells = [module for module in model.modules() if isinstance(module, FixedCell)]
         if (options.drop_path or options.auxiliary) and not self.cells:
             raise InputError("drop_path and auxiliary are for networks of cells. Leave them out, or give a genotype.")
@@ -55,10 +56,11 @@ class Trainer(Learner):
         layout = torch.channels_last if isinstance(model, Normalised) else classifier.fastest
         heavy = classifier.activations >= devices.HEAVY
         half = heavy and self.options.precision == "auto" and devices.has_fast_bfloat16(device)
-        model.to(memory_format=layout).train()
+        model.to(memory_format=layout)
         subject = Subject(model, half and not self.objective.delicate, layout, classifier.batcher.size * (1 + half))
-        if any(isinstance(term, Adversarial) for term in self.objective.judges):
+        if self.objective.attacks:
             subject.find_twin(image, half=half)
+        subject.awake()
         return subject
 
     def step(self, lessons: Sequence[Lesson], epochs_done: float) -> Mapping[str, Tensor]:
