@@ -126,6 +126,8 @@ def main():
             pipe.send(True)
             memory[name] = pipe.recv()
             seconds[name].append(time.perf_counter() - started)
+    for process in multiprocessing.active_children():
+        process.kill()
     print(given)
     for name, (_, *times) in seconds.items():
         line = f"{name:9} {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"

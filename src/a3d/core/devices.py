@@ -1,12 +1,14 @@
 """All that differs between CPU, CUDA and MPS."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -62,10 +64,15 @@ def cached(images: Tensor) -> int:
 
 def threaded(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map` on as many threads as torch uses, for libraries that release the interpreter while they work."""
-    if (threads := min(torch.get_num_threads(), len(items))) < 2:
+    if min(torch.get_num_threads(), len(items)) < 2:
         return list(map(function, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+    return list(_pool(os.getpid(), torch.get_num_threads()).map(function, items))
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """A forked process needs its own."""
+    return ThreadPoolExecutor(threads)
 
 
 @contextmanager
