@@ -91,7 +91,7 @@ def test_list(capsys):
 
 def test_the_demo_runs_the_whole_loop(capsys):
     assert main(["demo", "--out", "demo"]) == 0
-    assert len(list(Path("demo").glob("*/report.html"))) == 5
+    assert len(list(Path("demo").glob("*/report.html"))) == 2
     assert result("demo/evaluate")["scores"]["adversarial"] > 0.6
-    assert result("demo/evaluate-cell")["scores"]["adversarial"] > 0.25
+    assert [entry["robust_accuracy"] > 0.2 for entry in result("demo/circuit")["rounds"]] == [True, True]
     assert str(Path("demo/evaluate/report.html")) in capsys.readouterr().out

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from a3d.api import (
         Evaluation,
         Genotype,
+        circuit,
         evaluate,
         load,
         load_model,
@@ -27,6 +28,7 @@ __all__ = [
     "Genotype",
     "InputError",
     "attacks",
+    "circuit",
     "evaluate",
     "load",
     "load_model",

@@ -1,6 +1,7 @@
 """The public verbs: each checks its options, opens its sources, runs, and writes the report."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from a3d.attack_search import search as attack_search
 from a3d.attack_search.result import AttackSearch
 from a3d.core import devices, seeding
 from a3d.core.borrow import home
+from a3d.core.circuit_options import CircuitOptions
 from a3d.core.classifier import Model
 from a3d.core.errors import InputError
 from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
@@ -31,6 +33,8 @@ from a3d.evaluation import tabulate as tables
 from a3d.evaluation.result import Evaluation
 from a3d.evaluation.sweep import TileSweep
 from a3d.evaluation.tabulate import Table
+from a3d.loop import circuit as loop
+from a3d.loop.result import Circuit
 from a3d.models import sources as model_sources
 from a3d.models.genotype import Genotype as Genotype
 from a3d.nas import search as nas
@@ -115,6 +119,13 @@ def train(architecture: Any, data: Any, **options: Any) -> Any:
         return training.train(architecture, _images(data, "train", spec), spec, device)
 
 
+@_taking(CircuitOptions)
+def circuit(data: Any, **options: Any) -> Circuit:
+    """Search for cells under the strongest attacks so far, train them, and search for a new attack; round by round."""
+    with _running(spec := CircuitOptions(**options)):
+        return loop.circuit(_images(data, "train", spec), spec, sys.modules[__name__])
+
+
 def load_model(source: Any) -> Model:
     """A model from anything that `evaluate` takes, such as the file or the run folder that `train` wrote."""
     return model_sources.load(source)
@@ -129,6 +140,7 @@ def load(folder: str | Path) -> Any:
         "search-attack": AttackSearch,
         "search-architecture": ArchitectureSearch,
         "train": Training,
+        "circuit": Circuit,
     }
     record = read_result(folder := Path(folder).expanduser())
     return kinds[record["verb"]].load(folder, record)

@@ -69,6 +69,23 @@ def summary(result: Any) -> list[str]:
             )
             title = f"The Pareto front on {result.front[0].n} unseen images:"
             return [title, "  Robust   Passes  Attack", *rows, "Hand-designed attacks on the same:", *usual]
+        case api.Circuit():
+            entries = [*result.rounds, *filter(None, [result.baseline])]
+            rows = [
+                f"{percent(e.clean_accuracy):>8} {percent(e.robust_accuracy):>8}  {span(e.interval):16} {e.name}"
+                for e in entries
+            ]
+            doubts = [f"Inconclusive, {entry.name}: {why}" for entry in entries for why in entry.reasons]
+            verdict = f"The model is from {result.best.name}. The circuit stopped because {result.stopped}."
+            attack = [f"The last attack: {result.attack}"] if result.attack else []
+            return [
+                f"On {result.matrix.n} unseen images:",
+                "   Clean   Robust  95 % interval    Model",
+                *rows,
+                verdict,
+                *attack,
+                *doubts,
+            ]
         case api.ArchitectureSearch():
             cells = result.genotype.model_dump().items()
             lines = [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a3d import __version__
+from a3d.core.circuit_options import CircuitOptions
 from a3d.core.errors import InputError, blaming
 from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
 from a3d.core.options import (
@@ -29,6 +30,7 @@ VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
     "search-attack": (SearchAttackOptions, ("model", "data")),
     "search-architecture": (SearchArchitectureOptions, ("data",)),
     "train": (TrainOptions, ("architecture", "data")),
+    "circuit": (CircuitOptions, ("data",)),
 }
 REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack")}
 """The flags that may be given several times."""

@@ -11,7 +11,7 @@ from a3d.core.errors import Diverged
 from a3d.core.fit_options import FitOptions, TrainOptions
 from a3d.models.genotype import Genotype
 from a3d.nas.relaxations import Darts
-from a3d.nas.space import CellSpace
+from a3d.nas.space import CellSpace, random_cells
 from a3d.nas.supernet import path
 from a3d.nas.task import Task
 from a3d.runtime.files import Record
@@ -35,7 +35,7 @@ def _recipe(options: FitOptions) -> TrainOptions:
 
 
 def _drawn(space: CellSpace) -> Genotype:
-    return space.decode([int(torch.randint(size, ())) for size in space.sizes])
+    return space.trimmed(random_cells(int(torch.randint(2**62, ()))))
 
 
 def _scoring(task: Task, subject: Subject) -> Stage:

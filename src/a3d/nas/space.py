@@ -21,10 +21,24 @@ from a3d.search.driver import Genome
 
 NAMES = list(OPERATIONS)
 PAIRS = [list(combinations(range(2 + node), 2)) for node in range(NODES)]
+SIZES = 2 * [size for pairs in PAIRS for size in (len(pairs), len(NAMES), len(NAMES))]
 _BARE = (("avg_pool_3x3", 0), ("avg_pool_3x3", 1)) * NODES
 BARE = Genotype(normal=_BARE, reduce=_BARE)
 Prices = dict[str, Tensor]
 """By `parameters` and `latency`: `base`, and what each edge adds by (kind of cell, reads an input, operation)."""
+
+
+def _decoded(genome: Genome) -> Genotype:
+    edges = [
+        (NAMES[genome[first + 1 + side]], source)
+        for first in range(0, len(genome), 3)
+        for side, source in enumerate(PAIRS[first // 3 % NODES][genome[first]])
+    ]
+    return Genotype(normal=tuple(edges[: 2 * NODES]), reduce=tuple(edges[2 * NODES :]))
+
+
+def random_cells(seed: int) -> Genotype:
+    return _decoded(np.random.default_rng(seed).integers(SIZES).tolist())
 
 
 def price_list(blueprint: Blueprint, image: Tensor, *, timed: bool) -> Prices:
@@ -68,15 +82,10 @@ class CellSpace:
 
     @property
     def sizes(self) -> list[int]:
-        return 2 * [size for pairs in PAIRS for size in (len(pairs), len(NAMES), len(NAMES))]
+        return SIZES
 
     def decode(self, genome: Genome) -> Genotype:
-        edges = [
-            (NAMES[genome[first + 1 + side]], source)
-            for first in range(0, len(genome), 3)
-            for side, source in enumerate(PAIRS[first // 3 % NODES][genome[first]])
-        ]
-        return self.trimmed(Genotype(normal=tuple(edges[: 2 * NODES]), reduce=tuple(edges[2 * NODES :])))
+        return self.trimmed(_decoded(genome))
 
     def price(self, genotype: Genotype) -> np.ndarray:
         """The network's parameters and milliseconds."""

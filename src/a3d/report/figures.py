@@ -99,6 +99,20 @@ def progress(trials: list[Record]) -> Markup:
     return chart(draw, "Trial", "Robust accuracy (%)")
 
 
+def rounds(entries: list[Record], baseline: Record | None) -> Markup:
+    def draw(axes: Any) -> None:
+        robust, low, high = 100 * np.array([(entry["robust_accuracy"], *entry["interval"]) for entry in entries]).T
+        axes.errorbar(
+            range(1, len(entries) + 1), robust, (robust - low, high - robust), fmt="o-", color=BLUE, label="Circuit"
+        )
+        if baseline:
+            axes.axhline(100 * baseline["robust_accuracy"], color=GREY, linestyle="--", label="Random cells")
+            axes.axhspan(*100 * np.array(baseline["interval"]), color=GREY, alpha=0.15, linewidth=0)
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    return chart(draw, "Round", "Robust accuracy (%)")
+
+
 def losses(history: list[Record]) -> Markup:
     def draw(axes: Any) -> None:
         for name, colour in zip(reversed(history[-1]["losses"]), cycle(COLOURS)):

@@ -1,0 +1,1 @@
+"""The circuit: architecture search and attack search in turn."""
