@@ -17,6 +17,7 @@ from a3d.core.borrow import home
 from a3d.core.circuit_options import CircuitOptions
 from a3d.core.classifier import Model
 from a3d.core.errors import InputError
+from a3d.core.experiment_options import ExperimentOptions
 from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
 from a3d.core.options import (
     EvaluateOptions,
@@ -34,6 +35,8 @@ from a3d.evaluation.result import Evaluation
 from a3d.evaluation.sweep import TileSweep
 from a3d.evaluation.tabulate import Table
 from a3d.loop import circuit as loop
+from a3d.loop import experiment as grid
+from a3d.loop.outcomes import Experiment
 from a3d.loop.result import Circuit
 from a3d.models import sources as model_sources
 from a3d.models.genotype import Genotype as Genotype
@@ -126,6 +129,17 @@ def circuit(data: Any, **options: Any) -> Circuit:
         return loop.circuit(_images(data, "train", spec), spec, sys.modules[__name__])
 
 
+@_taking(ExperimentOptions)
+def experiment(data: Any, **options: Any) -> Any:
+    """Search with every method, objective and seed, then train and measure all alike. Gives an `Experiment`."""
+    with _running(spec := ExperimentOptions(**options)):
+        images = grid.stand_in(*spec.stand_in) if spec.dry_run and spec.stand_in else _images(data, "train", spec)
+        if spec.dry_run:
+            return grid.estimated(images, spec, devices.resolve(spec.device), sys.modules[__name__])
+        test = _images(data if spec.test is None else spec.test, "test", spec)
+        return grid.experiment(images, test, spec, sys.modules[__name__])
+
+
 def load_model(source: Any) -> Model:
     """A model from anything that `evaluate` takes, such as the file or the run folder that `train` wrote."""
     return model_sources.load(source)
@@ -141,6 +155,7 @@ def load(folder: str | Path) -> Any:
         "search-architecture": ArchitectureSearch,
         "train": Training,
         "circuit": Circuit,
+        "experiment": Experiment,
     }
     record = read_result(folder := Path(folder).expanduser())
     return kinds[record["verb"]].load(folder, record)

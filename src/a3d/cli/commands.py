@@ -20,6 +20,7 @@ from a3d.noise.sequences import PERTURBATIONS
 from a3d.noise.system import PIPELINES, RESIZERS
 from a3d.report.page import percent, span, stated, write_comparison, write_report
 from a3d.report.progress import show_progress
+from a3d.report.tables import markdown, tables
 from a3d.training.objectives import KINDS
 
 INCONCLUSIVE = 3
@@ -69,6 +70,8 @@ def summary(result: Any) -> list[str]:
             )
             title = f"The Pareto front on {result.front[0].n} unseen images:"
             return [title, "  Robust   Passes  Attack", *rows, "Hand-designed attacks on the same:", *usual]
+        case api.Experiment():
+            return [f"{name}:\n{markdown(rows)}" for name, rows in tables(result).items()]
         case api.Circuit():
             entries = [*result.rounds, *filter(None, [result.baseline])]
             rows = [

@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from a3d import __version__
 from a3d.core.circuit_options import CircuitOptions
 from a3d.core.errors import InputError, blaming
+from a3d.core.experiment_options import ExperimentOptions
 from a3d.core.fit_options import SearchArchitectureOptions, TrainOptions
 from a3d.core.options import (
     EvaluateOptions,
@@ -31,8 +32,9 @@ VERBS: dict[str, tuple[type[Options], tuple[str, ...]]] = {
     "search-architecture": (SearchArchitectureOptions, ("data",)),
     "train": (TrainOptions, ("architecture", "data")),
     "circuit": (CircuitOptions, ("data",)),
+    "experiment": (ExperimentOptions, ("data",)),
 }
-REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack")}
+REPEATED = {"search-attack": ("model",), "tabulate": ("model", "attack"), "experiment": ("objectives", "attacks")}
 """The flags that may be given several times."""
 KINDS = ("attacks", "losses", "checks", "objectives", "operations", "architectures", "data")
 

@@ -69,7 +69,8 @@ class Images:
 
     def moments(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and standard deviation, over at most a few thousand evenly spaced images."""
-        std, mean = torch.std_mean(self[:: len(self) // 2000 + 1].floats(), (0, 2, 3))
+        count = max(1, min(2000, 2**24 // math.prod(self.shape)))
+        std, mean = torch.std_mean(self[:: len(self) // count + 1].floats(), (0, 2, 3))
         return tuple(mean.tolist()), tuple(std.clamp(min=0.01).tolist())
 
     def fingerprint(self) -> str:

@@ -72,6 +72,8 @@ class Retraining:
             fit(trainer := self._trainer(genotype), run, None, checkpoint)
         except Diverged:
             return None
+        if self.options.epochs * len(feed := trainer.feed) < 50:  # The running statistics still hold their start.
+            trainer.subject.calibrate(lesson.batch.origin for lesson in feed.plain(feed.sets[0][:CALIBRATION]))
         return self.task.objective.cost(trainer.subject, self.task.feed.plain(self.task.judged))
 
 

@@ -48,13 +48,13 @@ class ArchitectureSearch:
                 "The architecture weights hardly moved, so these cells are little better than a random choice. "
                 "Search for more epochs or on more images, or raise architecture_lr."
             )
-        if skips >= 4:
+        if self.mix is not None and skips >= 4:
             warnings.append(
                 f"Skip connections took over: {skips} of the normal cell's 8 edges. "
                 "Try a warmup, fewer epochs, fair-darts or smooth-darts."
             )
-        if len(self.trials) > 1 and len({trial.cost for trial in self.trials}) == 1:
-            warnings.append("Every trial had the same cost, so size alone decided. Train for more epochs.")
+        if len(self.trials) > 1 and len({round(trial.objectives[0], 5) for trial in self.trials}) == 1:
+            warnings.append("Every trial had the same cost, so the choice says little. Train for more epochs.")
         return warnings
 
     def __repr__(self) -> str:

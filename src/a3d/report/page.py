@@ -10,15 +10,20 @@ from a3d.attacks.attack import resolve
 from a3d.core.errors import InputError
 from a3d.core.threat import Threat
 from a3d.evaluation.metrics import metric
+from a3d.loop.outcomes import Experiment
 from a3d.nas.result import ArchitectureSearch
 from a3d.report import cells, figures, profiles
+from a3d.report.tables import tables, write_tables
 from a3d.runtime.files import Record, read_json, write
 from a3d.runtime.folder import read_result
 
 
 def write_report(folder: Path) -> Path:
     result = read_result(folder)
-    context = {"result": result, "run": read_json(folder / "run.json", "run"), "folder": folder}
+    context: Record = {"result": result, "run": read_json(folder / "run.json", "run"), "folder": folder}
+    if result["verb"] == "experiment":
+        write_tables(folder, experiment := Experiment.load(folder, result))
+        context["tables"] = tables(experiment)
     return _rendered(folder / "report.html", result["verb"], folder.resolve().name, **context)
 
 

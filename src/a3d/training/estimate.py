@@ -28,7 +28,7 @@ class Estimate:
     stages: dict[str, float]
     """Their seconds."""
     memory: int
-    """The most bytes in use: on a CUDA device, or else by the whole process."""
+    """The most bytes in use: on a CUDA device, or else by the whole process. Zero if it is unknown."""
 
     @property
     def seconds(self) -> float:
@@ -36,9 +36,8 @@ class Estimate:
 
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {timedelta(seconds=round(seconds))}" for name, seconds in self.stages.items())
-        return (
-            f"Estimated time: {timedelta(seconds=round(self.seconds))} ({parts}). Memory: {self.memory / 1e9:.1f} GB."
-        )
+        memory = f" Memory: {self.memory / 1e9:.1f} GB." if self.memory else ""
+        return f"Estimated time: {timedelta(seconds=round(self.seconds))} ({parts}).{memory}"
 
 
 def estimated(stages: Callable[[], Iterable[Stage]], options: FitOptions, device: torch.device) -> Estimate:

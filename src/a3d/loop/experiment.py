@@ -1,0 +1,182 @@
+"""`experiment`: a grid of searches, trained and measured alike (Sun et al., Tables VIII to XII)."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from a3d.attacks.attack import resolve
+from a3d.core import events
+from a3d.core.circuit_options import CircuitOptions
+from a3d.core.errors import InputError
+from a3d.core.experiment_options import ExperimentOptions
+from a3d.core.fit_options import SearchArchitectureOptions
+from a3d.core.threat import Threat
+from a3d.data.images import Images, checked
+from a3d.evaluation.metrics import metric
+from a3d.loop.archive import affordable
+from a3d.loop.outcomes import Arm, Experiment, Replicate
+from a3d.models import sources
+from a3d.nas.relaxations import RELAXATIONS
+from a3d.nas.space import random_cells
+from a3d.runtime.folder import open_run
+from a3d.training.estimate import Estimate
+from a3d.training.objectives import goals
+
+RANDOM, SEARCHED, CIRCUIT = "random-cells", "searched", "circuit"
+PROBE = 4
+"""The batch of a dry run on a CPU. A grid has too many stages, and some too large, to try at their own."""
+
+
+def arms(options: ExperimentOptions) -> list[tuple[str, str | None]]:
+    """Each one's baseline or method, and its objective. What can be refused without running is refused here."""
+    for attack in options.attacks:
+        resolve(attack).check(Threat(options.norm, options.eps))
+    for objective in set(options.objectives) - {SEARCHED}:
+        goals(objective)
+    for baseline in set(options.baselines) - {RANDOM}:
+        sources.architecture(baseline)
+    fixed = [*options.baselines, *[CIRCUIT] * (options.circuit is not None)]
+    return list(dict.fromkeys([*((name, None) for name in fixed), *product(options.methods, options.objectives)]))
+
+
+@dataclass(frozen=True)
+class _Bench:
+    verbs: Any
+    options: ExperimentOptions
+    training: Images
+    test: Images
+    seed: int
+    models: dict[tuple[str, str | None], nn.Module]
+    """Those of this seed under the first objective."""
+
+    def at(self, arm: tuple[str, str | None], stage: str) -> dict[str, Any]:
+        """A stage's seed and folder."""
+        name = "".join(
+            letter if letter.isalnum() else "-"
+            for letter in f"{arms(self.options).index(arm):02} {arm[0]} {arm[1] or ''}".strip()
+        )
+        return {
+            "seed": self.seed,
+            "out": self.options.out and self.options.out / name[-80:] / f"seed-{self.seed}" / stage,
+        }
+
+    def architecture(self, arm: tuple[str, str | None]) -> Any:
+        (name, goal), options = arm, self.options
+        if name == CIRCUIT:
+            return self.verbs.circuit(self.training, **options.stage("circuit") | self.at(arm, "circuit")).genotype
+        if goal is None:
+            return random_cells(self.seed) if name == RANDOM else name
+        objective = self.attack(arm) if goal == SEARCHED else goal
+        given = options.stage("search") | self.at(arm, "search") | {"method": name, "objective": objective}
+        return self.verbs.search_architecture(self.training, **given).genotype
+
+    def attack(self, arm: tuple[str, str | None]) -> Any:
+        """As a round of the circuit would find it."""
+        circuit, model = (
+            CircuitOptions(**self.options.stage("circuit")),
+            self.models[arm[0], self.options.objectives[0]],
+        )
+        given = {"n": min(500, len(self.training))} | circuit.stage("attack") | self.at(arm, "attack")
+        search = self.verbs.search_attack(model, self.training, **given)
+        if not (attack := affordable(search, circuit.attack_passes, int(self.training.labels.max()) + 1)):
+            raise InputError("No searched attack kept to attack_passes. Raise it in the table circuit.")
+        return attack
+
+    def replicate(self, arm: tuple[str, str | None], seconds: float, architecture: Any) -> Replicate:
+        options = self.options
+        trained = self.verbs.train(architecture, self.training, **options.stage("train") | self.at(arm, "train"))
+        if arm[1] == options.objectives[0]:
+            self.models[arm] = trained.model
+        shared, values, reasons = options.model_dump(include={"eps", "norm", "device"}), dict[str, Tensor](), []
+        for number, attack in enumerate(options.attacks):
+            result = self.verbs.evaluate(
+                trained.model, self.test, attack=attack, **shared, **self.at(arm, f"attack-{number}")
+            )
+            values |= {"clean": result.clean_share, f"adversarial/{attack}": result.values["adversarial"]}
+            reasons += result.reasons
+        if options.checks:
+            result = self.verbs.evaluate(
+                trained.model, self.test, checks=options.checks, **shared, **self.at(arm, "checks")
+            )
+            shown = [
+                name for name in result.values if name.count("/") < 2 or name.rpartition("/")[0] not in result.values
+            ]
+            values |= {
+                name: result.values[name] for name in shown if metric(name).kind == "accuracy" or "/" not in name
+            }
+        return Replicate(trained.parameters, seconds, values, reasons)
+
+
+def experiment(data: Images, test: Images, options: ExperimentOptions, verbs: Any) -> Experiment:
+    plan, training = arms(options), data.first(options.n, options.seed)
+    if data.shape != test.shape or test[:8].pixels.equal(data[:8].pixels):
+        raise InputError(
+            "The test images must be others than the training images, of the same shape. Give them as test."
+        )
+    test, found = test.first(options.test_n, options.seed), {arm: list[Replicate]() for arm in plan}
+    settings = {"verb": "experiment", "data": training.fingerprint(), "test": test.fingerprint()}
+    with open_run(
+        options.out,
+        settings | options.model_dump(mode="json", exclude={"out", "device", "dry_run", "seeds", "test", "stand_in"}),
+    ) as run:
+        logged = {(entry["seed"], entry["arm"]): entry["seconds"] for entry in run.journal()}
+        for seed in range(options.seed, options.seed + options.seeds):
+            bench = _Bench(verbs, options, training, test, seed, {})
+            for number, arm in enumerate(plan):
+                events.note(f"Seed {seed}: {' under '.join(filter(None, arm))}")
+                started, architecture = time.perf_counter(), bench.architecture(arm)
+                if (seed, number) not in logged:
+                    logged[seed, number] = time.perf_counter() - started
+                    run.log({"seed": seed, "arm": number, "seconds": logged[seed, number]})
+                found[arm].append(bench.replicate(arm, logged[seed, number], architecture))
+        result = Experiment([Arm.of(*arm, replicates) for arm, replicates in found.items()], len(test), options.seeds)
+        run.finish("experiment", result.record() | {"threat": vars(Threat(options.norm, options.eps))})
+    return result
+
+
+def stand_in(images: int, side: int, classes: int) -> Images:
+    """One random colour image, so many times."""
+    return checked(
+        torch.randint(256, (1, 3, side, side), dtype=torch.uint8).expand(images, -1, -1, -1),
+        torch.arange(images) % classes,
+    )
+
+
+def estimated(data: Images, options: ExperimentOptions, device: torch.device, verbs: Any) -> Estimate:
+    """Of searching and training. An objective is taken to slow every differentiable method as it does the first."""
+    plan, training = arms(options), data.first(options.n, options.seed)
+    probe, memory = {"dry_run": True} | ({"batch_size": PROBE} if device.type == "cpu" else {}), [0]
+
+    @cache
+    def seconds(stage: str, name: str, objective: str | None = None) -> float:
+        events.note(f"Trying {stage}: {name} {objective or ''}")
+        given = options.stage(stage) | probe
+        if stage == "train":
+            estimate = verbs.train(name, training, **given)
+        else:
+            estimate = verbs.search_architecture(training, **given | {"method": name, "objective": objective})
+        memory.append(estimate.memory)
+        return estimate.seconds
+
+    def searching(method: str, objective: str) -> float:
+        usual, objective = options.objectives[0], "pgd:steps=3" if objective == SEARCHED else objective
+        if method not in RELAXATIONS:
+            return seconds("search", method, usual)
+        first = next(name for name in (*options.methods, method) if name in RELAXATIONS)
+        return seconds("search", method, usual) * seconds("search", first, objective) / seconds("search", first, usual)
+
+    stages = {"searches": sum(searching(name, objective) for name, objective in plan if objective)}
+    names = ["darts-v2" if objective or name in (RANDOM, CIRCUIT) else name for name, objective in plan]
+    stages["training"] = sum(seconds("train", name) for name in names)
+    if options.circuit is not None:
+        circuit = CircuitOptions(**options.stage("circuit"))
+        method = SearchArchitectureOptions(**circuit.stage("search")).method
+        stages["circuit"] = circuit.rounds * (searching(method, SEARCHED) + seconds("train", "darts-v2"))
+    return Estimate(
+        {name: options.seeds * time for name, time in stages.items()}, 0 if device.type == "cpu" else max(memory)
+    )
