@@ -84,6 +84,27 @@ def test_each_direction_works_alone():
     assert attacks.genotype is None and attacks.attack and attacks.rounds[0].objective is None
 
 
+def test_what_would_flatter_the_result_is_refused():
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(36, 2))
+    for options, message in [
+        ({"objective": a3d.attacks.Sequence(cells=[{"attack": "pgd"}])}, "cannot judge"),
+        ({"objective": "fgsm+snow"}, "one attack"),
+        ({"direction": "attack", "architecture": module}, "may have seen"),
+        ({"test": images()}, "must be others"),
+    ]:
+        with pytest.raises(a3d.InputError, match=message):
+            a3d.circuit(images(), **TINY | options)
+    result = a3d.circuit(
+        images(),
+        rounds=1,
+        direction="attack",
+        architecture=module,
+        test=(torch.rand(5, 1, 6, 6), [0, 1, 0, 1, 1]),
+        **TINY,
+    )
+    assert result.matrix.n == 5
+
+
 def entry(validation, reasons=()):
     figures = {
         "parameters": 1,

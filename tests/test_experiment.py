@@ -11,7 +11,7 @@ import torch
 import a3d
 from a3d.cli.main import main
 from a3d.core.experiment_options import ExperimentOptions
-from a3d.loop.experiment import arms
+from a3d.loop.experiment import arms, stand_in
 from a3d.loop.outcomes import Arm, Experiment, Replicate
 from a3d.report.tables import write_tables
 
@@ -30,13 +30,15 @@ circuit = {rounds = 1, attack = {trials = 2, operations = ["mi-fgsm"]}, judge = 
 """
 
 
-def test_a_grid_gives_its_tables_and_takes_more_seeds(capsys):
+def test_a_grid_gives_its_tables_and_takes_more_seeds(capsys, monkeypatch):
     for name in ("train", "test"):
         np.savez(f"{name}.npz", images=torch.rand(16, 1, 6, 6), labels=np.arange(16) % 2)
     Path("grid.toml").write_text(GRID)
     command = ["experiment", "--config", "grid.toml", "--out", "run"]
     assert main(command) == 2 and "must be others" in capsys.readouterr().err
+    assert main([*command, "--checks", "corruption/fgo"]) == 2 and "corruption/fog" in capsys.readouterr().err
     assert main([*command, "--dry-run"]) == 0 and "circuit" in capsys.readouterr().out
+    monkeypatch.setattr("a3d.core.events.heard", lambda: False)
     assert main([*command, "--test", "test.npz"]) == 0
     once = a3d.load("run")
     assert (
@@ -52,6 +54,12 @@ def test_a_grid_gives_its_tables_and_takes_more_seeds(capsys):
     assert len(list(Path("run/tables").iterdir())) == 15
     header, *rows = csv.reader(Path("run/tables/attacks.csv").read_text().splitlines())
     assert header[2:] == ["clean", "fgsm", "pgd:steps=2"] and len(rows) == 5
+
+
+def test_a_shuffled_part_of_the_training_images_is_no_test_set():
+    images, labels = torch.randint(256, (20, 1, 4, 4), dtype=torch.uint8), torch.arange(20) % 2
+    with pytest.raises(a3d.InputError, match="must be others"):
+        a3d.experiment((images, labels), test=(images[10:].flip(0) / 255, labels[10:]), eps=0.1, baselines="small-cnn")
 
 
 def test_intervals_allow_for_seeds_and_names_stay_text(tmp_path):
@@ -72,4 +80,4 @@ def test_intervals_allow_for_seeds_and_names_stay_text(tmp_path):
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_the_shipped_files_are_valid(path):
     table = tomllib.loads(path.read_text())
-    assert table.pop("data") and len(arms(ExperimentOptions(**table))) > 3
+    assert table.pop("data") and len(arms(ExperimentOptions(**table, dry_run=True), stand_in(2, 32, 2))) > 3

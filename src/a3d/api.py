@@ -126,7 +126,8 @@ def train(architecture: Any, data: Any, **options: Any) -> Any:
 def circuit(data: Any, **options: Any) -> Circuit:
     """Search for cells under the strongest attacks so far, train them, and search for a new attack; round by round."""
     with _running(spec := CircuitOptions(**options)):
-        return loop.circuit(_images(data, "train", spec), spec, sys.modules[__name__])
+        test = None if spec.test is None else _images(spec.test, "test", spec)
+        return loop.circuit(_images(data, "train", spec), test, spec, sys.modules[__name__])
 
 
 @_taking(ExperimentOptions)

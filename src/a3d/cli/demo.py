@@ -15,8 +15,8 @@ def demo(out: Path) -> None:
         given = api.evaluate("sample", "sample", eps=EPS, n=500, out=out / "evaluate")
     print(*summary(given), f"Report: {out / 'evaluate' / 'report.html'}", "\nTwo small rounds of the circuit", sep="\n")
     stages = {
-        "search": {"n": 128, "channels": 4, "architecture_lr": 0.03, "robust_weights": False},
-        "train": {"channels": 8, "steps": 1, "lr": 0.1},
+        "search": {"n": 64, "channels": 4, "architecture_lr": 0.03, "robust_weights": False},
+        "train": {"n": 2400, "channels": 8, "steps": 1, "lr": 0.1},
         "attack": {"trials": 8},
     }
     sizes = {"rounds": 2, "epochs": 1, "layers": 3, "batch_size": 32, "holdout": 50, "baseline": False}

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from a3d.core.fit_options import QUICK_IMAGES, SearchArchitectureOptions, TrainOptions
-from a3d.core.options import Options, SearchAttackOptions
+from a3d.core.fit_options import Preset, SearchArchitectureOptions, TrainOptions
+from a3d.core.options import SearchAttackOptions
 from a3d.core.spec import Count, Name, Positive, fold_case
 
 
@@ -19,7 +19,7 @@ Table = Annotated[dict[str, Any], BeforeValidator(_table)]
 _OWN = {"eps", "norm", "seed", "device", "out", "size", "dry_run"}
 
 
-class CircuitOptions(Options):
+class CircuitOptions(Preset):
     """Search for architectures and for attacks in turn, each against the other's best."""
 
     rounds: Count = 3
@@ -28,8 +28,6 @@ class CircuitOptions(Options):
     """Begin no round that would probably end after so many."""
     patience: Count = 2
     """Stop after so many rounds in a row without a better model."""
-    preset: Annotated[Literal["paper", "quick"] | None, Name] = None
-    """Of every stage. quick suits a laptop."""
     direction: Annotated[Literal["both", "architecture", "attack"], Name] = "both"
     """What is searched. attack needs an architecture."""
     architecture: Any = None
@@ -42,6 +40,8 @@ class CircuitOptions(Options):
     """The attack that measures each model. No search may use it."""
     holdout: Annotated[int, Field(ge=2)] | None = None
     """Images each for attack search, for choosing a model, and for the report. By default a twelfth, up to 1,000."""
+    test: Any = None
+    """Other images for the report, in place of held-out ones. A module as the architecture needs them."""
     baseline: bool = True
     """Whether to train and judge random cells too."""
     method: Annotated[str, Name] | None = None
@@ -83,9 +83,6 @@ class CircuitOptions(Options):
             spec(**self.stage(name))
         return self
 
-    def count(self, available: int) -> int | None:
-        return self.n or (QUICK_IMAGES if self.preset == "quick" and available > QUICK_IMAGES else None)
-
     def stage(self, name: str) -> dict[str, Any]:
         """The options of the verb that `search`, `train` or `attack` stands for."""
         sizes = {key: getattr(self, key) for key in ("preset", "epochs", "channels", "layers", "batch_size")}
@@ -104,5 +101,16 @@ class CircuitOptions(Options):
 
     def settings(self) -> dict[str, Any]:
         """When to stop is not among them, so a finished run can be given more rounds."""
-        unsettled = {"device", "out", "size", "rounds", "minutes", "patience", "objective", "judge", "architecture"}
+        unsettled = {
+            "device",
+            "out",
+            "size",
+            "rounds",
+            "minutes",
+            "patience",
+            "objective",
+            "judge",
+            "architecture",
+            "test",
+        }
         return self.model_dump(mode="json", exclude=unsettled)

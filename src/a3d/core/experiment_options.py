@@ -54,13 +54,18 @@ class ExperimentOptions(Options):
             given: dict[str, Any] = self.stage("search") | {"method": method}
             SearchArchitectureOptions(**given)
         TrainOptions(**self.stage("train"))
-        CircuitOptions(**self.stage("circuit"))
+        if CircuitOptions(**self.stage("circuit")).direction == "attack":
+            raise ValueError("An arm needs cells, which direction=attack does not search. Leave it out")
         EvaluateOptions(eps=self.eps, checks=("adversarial", *self.checks))
         return self
 
     def stage(self, name: str) -> dict[str, Any]:
         """The options of `search`, `train` or `circuit`. The circuit's own stages are by default the experiment's."""
-        inner = {"search": self.search, "train": self.train, "baseline": False} if name == "circuit" else {}
+        tables = {"search": self.search or {}, "train": self.train or {}}
+        kept = {
+            verb: {k: v for k, v in table.items() if k not in (self.circuit or {})} for verb, table in tables.items()
+        }
+        inner = kept | {"baseline": False} if name == "circuit" else {}
         return (
             {"preset": self.preset}
             | inner

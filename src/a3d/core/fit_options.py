@@ -14,15 +14,22 @@ RETRAINING = ("predictor", "random", "de")
 """The methods that train each candidate by itself."""
 
 
-class FitOptions(Options):
+class Preset(Options):
+    preset: Annotated[Literal["paper", "quick"] | None, Name] = None
+    """paper has the settings of Sun et al., and quick suits a laptop. Other options override it."""
+
+    def count(self, available: int) -> int | None:
+        """How many images to use, if not all."""
+        return self.n or (QUICK_IMAGES if self.preset == "quick" and available > QUICK_IMAGES else None)
+
+
+class FitOptions(Preset):
     """What the verbs that train weights share."""
 
     presets: ClassVar[dict[str, dict[str, Any]]]
 
     eps: Radius | None = None  # type: ignore[assignment]
     """The radius of the attacker's ball, such as 8/255. Only work with an attack needs it."""
-    preset: Annotated[Literal["paper", "quick"] | None, Name] = None
-    """paper has the settings of Sun et al., and quick suits a laptop. Other options override it."""
     epochs: Count = 50
     """Passes over the data."""
     channels: Annotated[int, Field(ge=2, multiple_of=2)] = 16
@@ -62,10 +69,6 @@ class FitOptions(Options):
     def implied(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The defaults that depend on other options."""
         return {}
-
-    def count(self, available: int) -> int | None:
-        """How many images to use, if not all."""
-        return self.n or (QUICK_IMAGES if self.preset == "quick" and available > QUICK_IMAGES else None)
 
     def assumed(self) -> dict[str, Any]:
         """What a run folder from before an option existed is taken to have had: its default."""

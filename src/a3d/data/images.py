@@ -1,6 +1,7 @@
 """Labelled images, checked once so that nothing downstream has to."""
 
 import math
+import os
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,6 +73,26 @@ class Images:
         count = max(1, min(2000, 2**24 // math.prod(self.shape)))
         std, mean = torch.std_mean(self[:: len(self) // count + 1].floats(), (0, 2, 3))
         return tuple(mean.tolist()), tuple(std.clamp(min=0.01).tolist())
+
+    def among(self, others: "Images") -> float:
+        """The share of these images that the others hold too: as the same files, or else with the same pixels."""
+
+        def marks(images: Images) -> list[Any]:
+            if isinstance(images.store, Photos) and isinstance(self.store, Photos) and isinstance(others.store, Photos):
+                return [os.path.realpath(path) for path in images.store.paths]
+            parts = (as_bytes(images[at : at + 1024].pixels) for at in range(0, len(images), 1024))
+            return [hash(image.tobytes()) for part in parts for image in part.contiguous().numpy()]
+
+        known = set(marks(others))
+        return sum(mark in known for mark in marks(self)) / len(self)
+
+    def apart_from(self, training: "Images") -> "Images":
+        """These, if they can serve as test images. Real sets share a few duplicates."""
+        if self.shape != training.shape or self.among(training) > 0.02:
+            raise InputError(
+                "The test images must be others than the training images, of the same shape. Give them as test."
+            )
+        return self
 
     def fingerprint(self) -> str:
         return digest([self.store if isinstance(self.store, Tensor) else self.store.digest(), self.labels, self.ids])

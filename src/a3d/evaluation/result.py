@@ -67,6 +67,10 @@ class Evaluation:
         return self._assault.outcome
 
     @property
+    def surrogates(self) -> int:
+        return self.assault.surrogates if self.assault else 0
+
+    @property
     def n(self) -> int:
         return len(self.labels)
 
@@ -247,7 +251,7 @@ class Evaluation:
             ],
             "curve": self.curve,
             "query_statistics": self.query_statistics and asdict(self.query_statistics),
-            "surrogates": self.assault.surrogates if self.assault else 0,
+            "surrogates": self.surrogates,
         }
 
     @classmethod

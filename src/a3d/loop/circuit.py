@@ -8,21 +8,23 @@ from typing import Any
 
 from torch import nn
 
-from a3d.attack_search.space import SequenceSpace
+from a3d.attack_search.space import OPERATIONS, SequenceSpace
 from a3d.attacks.attack import Attack, resolve
 from a3d.core import events, seeding
 from a3d.core.circuit_options import CircuitOptions
 from a3d.core.errors import InputError
+from a3d.core.fit_options import SearchArchitectureOptions
 from a3d.core.options import SearchAttackOptions
 from a3d.core.threat import Threat
 from a3d.data.images import Images
 from a3d.loop.archive import Archive, affordable
-from a3d.loop.result import Circuit, Round
+from a3d.loop.result import Circuit, Round, best_of
 from a3d.models import sources
 from a3d.models.genotype import Genotype
 from a3d.nas.space import random_cells
 from a3d.runtime.files import write
 from a3d.runtime.folder import open_run
+from a3d.training.objectives import goals
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class _Stages:
     def measuring(self, *names: str) -> dict[str, Any]:
         return self.options.model_dump(include={"eps", "norm", "seed", "device"}) | {"out": self.folder(*names)}
 
-    def search(self, name: str, number: int, objective: Attack) -> Genotype:
+    def search(self, name: str, number: int, objective: Attack) -> Any:
         events.note(f"{name.capitalize()}: searching for cells under {objective}")
         options = self.options.stage("search") | {"seed": self.seed(number), "out": self.folder(name, "search")}
-        return self.verbs.search_architecture(self.training, objective=objective, **options).genotype
+        return self.verbs.search_architecture(self.training, objective=objective, **options)
 
     def train(self, name: str, architecture: Any, number: int = 0) -> tuple[nn.Module, Round]:
         """Train a model, and judge it."""
@@ -67,6 +69,7 @@ class _Stages:
             robust_accuracy=reported.robust_accuracy,
             interval=reported.interval,
             reasons=(*chosen.reasons, *reported.reasons),
+            seconds=sum(entry["seconds"] for entry in trained.history) + chosen.seconds + reported.seconds,
         )
 
     def attack(self, name: str, number: int, models: Sequence[nn.Module]) -> Any:
@@ -75,36 +78,30 @@ class _Stages:
         return self.verbs.search_attack(list(models), self.attacked, **options)
 
 
-def circuit(data: Images, options: CircuitOptions, verbs: Any) -> Circuit:
-    images, first, judge = (
-        data.first(options.count(len(data)), options.seed),
-        resolve(options.objective),
-        resolve(options.judge),
-    )
-    threat, operations = (
+def circuit(data: Images, test: Images | None, options: CircuitOptions, verbs: Any) -> Circuit:
+    images, (first, judge) = data.first(options.count(len(data)), options.seed), _attacks(options)
+    given, threat = (
+        options.architecture is not None and sources.architecture(options.architecture),
         Threat(options.norm, options.eps),
-        SequenceSpace.of(SearchAttackOptions(**options.stage("attack"))).operations,
     )
-    judge.check(threat)
-    if judge.name == first.name or (judge.name in operations and options.direction != "architecture"):
-        raise InputError(
-            f"The searches may use {judge.name}, so it cannot judge them. Choose another judge, or other operations."
-        )
-    given = options.architecture is not None and sources.architecture(options.architecture)
-    stages, classes = _Stages(verbs, options, *_split(images, options)), int(images.labels.max()) + 1
+    if isinstance(given, nn.Module) and test is None:
+        raise InputError("This module's weights may have seen the data. Give other images as test, for the report.")
+    stages, classes = _Stages(verbs, options, *_split(images, test, options)), int(images.labels.max()) + 1
     settings = {"verb": "circuit", "data": images.fingerprint(), "objective": str(first), "judge": str(judge)}
     with open_run(options.out, settings | options.settings()) as run:
         rounds, models, archive, logged = list[Round](), dict[str, nn.Module](), [first], run.journal()
         while not (stopped := _reason(rounds, options, len(logged))):
             started, number, name = time.perf_counter(), len(rounds), f"round {len(rounds) + 1}"
             objective = Archive(attacks=tuple(archive)) if len(archive) > 1 else first
-            architecture = given or stages.search(name, number, objective)
+            search = None if given else stages.search(name, number, objective)
+            architecture = search.genotype if search else given
             models[name], entry = stages.train(name, architecture, number if given else 0)
             found = None if options.direction == "architecture" else stages.attack(name, number, list(models.values()))
             if found and (cheap := affordable(found, options.attack_passes, classes)) and cheap not in archive:
                 archive.append(cheap)
             if number == len(logged):
-                logged.append({"round": number + 1, "seconds": time.perf_counter() - started})
+                stored = entry.seconds + (search.seconds if search else 0)  # An earlier call may have done most of it.
+                logged.append({"round": number + 1, "seconds": max(time.perf_counter() - started, stored)})
                 run.log(logged[-1])
             more = {
                 "objective": None if given else str(objective),
@@ -117,7 +114,7 @@ def circuit(data: Images, options: CircuitOptions, verbs: Any) -> Circuit:
             models["random cells"], baseline = stages.train("random cells", random_cells(options.seed))
         attacks = list(dict.fromkeys([first, *(entry.attack for entry in rounds if entry.attack)]))
         matrix = verbs.tabulate(models, stages.test, attack=attacks, **stages.measuring(f"matrix-{len(rounds)}"))
-        result = Circuit(models[max(rounds, key=lambda entry: entry.merit).name], rounds, baseline, matrix, stopped)
+        result = Circuit(models[best_of(rounds).name], rounds, baseline, matrix, stopped)
         if run.folder and (trained := stages.folder(result.best.name, "train")):
             for file in {*trained.glob("model.safetensors"), *trained.glob("weights.safetensors")}:
                 write(run.folder / file.name, file.read_bytes())
@@ -128,7 +125,30 @@ def circuit(data: Images, options: CircuitOptions, verbs: Any) -> Circuit:
     return result
 
 
-def _split(images: Images, options: CircuitOptions) -> list[Images]:
+def _attacks(options: CircuitOptions) -> tuple[Attack, Attack]:
+    """The first objective, and a judge that has no attack in common with the searches."""
+
+    def parts(attack: Attack) -> set[str]:
+        return set().union(*(parts(cell.attack) for cell in getattr(attack, "cells", ()))) or {attack.name}
+
+    (first, _), *more = goals(options.objective, SearchArchitectureOptions(**options.stage("search")).steps)
+    if more or not isinstance(first, Attack):
+        raise InputError("The circuit's objective must be one attack. For noise or a mix, use search-architecture.")
+    (judge := resolve(options.judge)).check(Threat(options.norm, options.eps))
+    used = set() if options.direction == "attack" else parts(first)
+    if options.direction != "architecture":
+        used |= {
+            OPERATIONS[name]["name"]
+            for name in SequenceSpace.of(SearchAttackOptions(**options.stage("attack"))).operations
+        }
+    if shared := sorted(used & parts(judge)):
+        raise InputError(
+            f"The searches may use {shared[0]}, so it cannot judge them. Choose another judge, or other operations."
+        )
+    return first, judge
+
+
+def _split(images: Images, test: Images | None, options: CircuitOptions) -> list[Images]:
     """For training, for attack search, for choosing, and for the report."""
     size = options.holdout or max(2, min(1000, len(images) // 12))
     if len(images) < 3 * size + 4:
@@ -136,7 +156,8 @@ def _split(images: Images, options: CircuitOptions) -> list[Images]:
     order = seeding.permutation(len(images), options.seed)
     order = order[(order == images.labels.argmax()).argsort(stable=True)]  # Training must see the last class.
     *held, training = order.tensor_split([size, 2 * size, 3 * size])
-    return [images[positions.sort().values] for positions in (training, *held)]
+    parts = [images[positions.sort().values] for positions in (training, *held)]
+    return parts if test is None else [*parts[:3], test.first(min(size, len(test)), options.seed).apart_from(images)]
 
 
 def _reason(rounds: Sequence[Round], options: CircuitOptions, finished: int) -> str | None:
@@ -145,7 +166,7 @@ def _reason(rounds: Sequence[Round], options: CircuitOptions, finished: int) -> 
         return None
     if len(rounds) >= options.rounds:
         return "the last round was reached"
-    if len(rounds) - 1 - rounds.index(max(rounds, key=lambda entry: entry.merit)) >= options.patience:
+    if len(rounds) - 1 - rounds.index(best_of(rounds)) >= options.patience:
         return f"{options.patience} round(s) brought no better model"
     seconds = sum(entry.seconds for entry in rounds) + rounds[-1].seconds
     return "another round would pass the time limit" if options.minutes and seconds > 60 * options.minutes else None

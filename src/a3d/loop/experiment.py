@@ -1,6 +1,6 @@
 """`experiment`: a grid of searches, trained and measured alike (Sun et al., Tables VIII to XII)."""
 
-import time
+import re
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -23,17 +23,28 @@ from a3d.loop.outcomes import Arm, Experiment, Replicate
 from a3d.models import sources
 from a3d.nas.relaxations import RELAXATIONS
 from a3d.nas.space import random_cells
+from a3d.noise import names
+from a3d.noise.system import is_photographs
 from a3d.runtime.folder import open_run
 from a3d.training.estimate import Estimate
 from a3d.training.objectives import goals
 
 RANDOM, SEARCHED, CIRCUIT = "random-cells", "searched", "circuit"
+Key = tuple[str, str | None]
+"""An arm's baseline or method, and its objective."""
 PROBE = 4
 """The batch of a dry run on a CPU. A grid has too many stages, and some too large, to try at their own."""
 
 
-def arms(options: ExperimentOptions) -> list[tuple[str, str | None]]:
-    """Each one's baseline or method, and its objective. What can be refused without running is refused here."""
+def arms(options: ExperimentOptions, images: Images) -> list[Key]:
+    """What can be refused without running is refused here."""
+    for check in options.checks:
+        if check.startswith("corruption"):
+            names.corruption_names([check], images.shape)
+        elif check.startswith("perturbation"):
+            names.perturbation_names([check])
+        elif check.startswith("system") and not (options.stand_in and options.dry_run):
+            names.system_names([check], images.shape, photographs=is_photographs(images.store))
     for attack in options.attacks:
         resolve(attack).check(Threat(options.norm, options.eps))
     for objective in set(options.objectives) - {SEARCHED}:
@@ -48,34 +59,32 @@ def arms(options: ExperimentOptions) -> list[tuple[str, str | None]]:
 class _Bench:
     verbs: Any
     options: ExperimentOptions
+    plan: list[Key]
     training: Images
     test: Images
     seed: int
-    models: dict[tuple[str, str | None], nn.Module]
+    models: dict[Key, nn.Module]
     """Those of this seed under the first objective."""
 
-    def at(self, arm: tuple[str, str | None], stage: str) -> dict[str, Any]:
+    def at(self, arm: Key, stage: str) -> dict[str, Any]:
         """A stage's seed and folder."""
-        name = "".join(
-            letter if letter.isalnum() else "-"
-            for letter in f"{arms(self.options).index(arm):02} {arm[0]} {arm[1] or ''}".strip()
-        )
-        return {
-            "seed": self.seed,
-            "out": self.options.out and self.options.out / name[-80:] / f"seed-{self.seed}" / stage,
-        }
+        name = re.sub(r"\W", "-", f"{self.plan.index(arm):02} {arm[0]} {arm[1] or ''}".strip())[:80]
+        return {"seed": self.seed, "out": self.options.out and self.options.out / name / f"seed-{self.seed}" / stage}
 
-    def architecture(self, arm: tuple[str, str | None]) -> Any:
+    def architecture(self, arm: Key) -> tuple[Any, float]:
+        """With the seconds of its search."""
         (name, goal), options = arm, self.options
         if name == CIRCUIT:
-            return self.verbs.circuit(self.training, **options.stage("circuit") | self.at(arm, "circuit")).genotype
+            found = self.verbs.circuit(self.training, **options.stage("circuit") | self.at(arm, "circuit"))
+            return found.genotype, sum(entry.seconds for entry in found.rounds)
         if goal is None:
-            return random_cells(self.seed) if name == RANDOM else name
+            return random_cells(self.seed) if name == RANDOM else name, 0.0
         objective = self.attack(arm) if goal == SEARCHED else goal
         given = options.stage("search") | self.at(arm, "search") | {"method": name, "objective": objective}
-        return self.verbs.search_architecture(self.training, **given).genotype
+        found = self.verbs.search_architecture(self.training, **given)
+        return found.genotype, found.seconds
 
-    def attack(self, arm: tuple[str, str | None]) -> Any:
+    def attack(self, arm: Key) -> Any:
         """As a round of the circuit would find it."""
         circuit, model = (
             CircuitOptions(**self.options.stage("circuit")),
@@ -87,8 +96,8 @@ class _Bench:
             raise InputError("No searched attack kept to attack_passes. Raise it in the table circuit.")
         return attack
 
-    def replicate(self, arm: tuple[str, str | None], seconds: float, architecture: Any) -> Replicate:
-        options = self.options
+    def replicate(self, arm: Key) -> Replicate:
+        options, (architecture, seconds) = self.options, self.architecture(arm)
         trained = self.verbs.train(architecture, self.training, **options.stage("train") | self.at(arm, "train"))
         if arm[1] == options.objectives[0]:
             self.models[arm] = trained.model
@@ -113,27 +122,21 @@ class _Bench:
 
 
 def experiment(data: Images, test: Images, options: ExperimentOptions, verbs: Any) -> Experiment:
-    plan, training = arms(options), data.first(options.n, options.seed)
-    if data.shape != test.shape or test[:8].pixels.equal(data[:8].pixels):
-        raise InputError(
-            "The test images must be others than the training images, of the same shape. Give them as test."
-        )
-    test, found = test.first(options.test_n, options.seed), {arm: list[Replicate]() for arm in plan}
+    plan, training = arms(options, data), data.first(options.n, options.seed)
+    test, found = (
+        test.first(options.test_n, options.seed).apart_from(training),
+        {arm: list[Replicate]() for arm in plan},
+    )
     settings = {"verb": "experiment", "data": training.fingerprint(), "test": test.fingerprint()}
     with open_run(
         options.out,
         settings | options.model_dump(mode="json", exclude={"out", "device", "dry_run", "seeds", "test", "stand_in"}),
     ) as run:
-        logged = {(entry["seed"], entry["arm"]): entry["seconds"] for entry in run.journal()}
         for seed in range(options.seed, options.seed + options.seeds):
-            bench = _Bench(verbs, options, training, test, seed, {})
-            for number, arm in enumerate(plan):
+            bench = _Bench(verbs, options, plan, training, test, seed, {})
+            for arm in plan:
                 events.note(f"Seed {seed}: {' under '.join(filter(None, arm))}")
-                started, architecture = time.perf_counter(), bench.architecture(arm)
-                if (seed, number) not in logged:
-                    logged[seed, number] = time.perf_counter() - started
-                    run.log({"seed": seed, "arm": number, "seconds": logged[seed, number]})
-                found[arm].append(bench.replicate(arm, logged[seed, number], architecture))
+                found[arm].append(bench.replicate(arm))
         result = Experiment([Arm.of(*arm, replicates) for arm, replicates in found.items()], len(test), options.seeds)
         run.finish("experiment", result.record() | {"threat": vars(Threat(options.norm, options.eps))})
     return result
@@ -149,7 +152,7 @@ def stand_in(images: int, side: int, classes: int) -> Images:
 
 def estimated(data: Images, options: ExperimentOptions, device: torch.device, verbs: Any) -> Estimate:
     """Of searching and training. An objective is taken to slow every differentiable method as it does the first."""
-    plan, training = arms(options), data.first(options.n, options.seed)
+    plan, training = arms(options, data), data.first(options.n, options.seed)
     probe, memory = {"dry_run": True} | ({"batch_size": PROBE} if device.type == "cpu" else {}), [0]
 
     @cache
@@ -171,8 +174,8 @@ def estimated(data: Images, options: ExperimentOptions, device: torch.device, ve
         return seconds("search", method, usual) * seconds("search", first, objective) / seconds("search", first, usual)
 
     stages = {"searches": sum(searching(name, objective) for name, objective in plan if objective)}
-    names = ["darts-v2" if objective or name in (RANDOM, CIRCUIT) else name for name, objective in plan]
-    stages["training"] = sum(seconds("train", name) for name in names)
+    trained = ["darts-v2" if objective or name in (RANDOM, CIRCUIT) else name for name, objective in plan]
+    stages["training"] = sum(seconds("train", name) for name in trained)
     if options.circuit is not None:
         circuit = CircuitOptions(**options.stage("circuit"))
         method = SearchArchitectureOptions(**circuit.stage("search")).method

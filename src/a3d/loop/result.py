@@ -1,5 +1,6 @@
 """The result of `circuit`, and its stored form."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +11,10 @@ from torch import nn
 from a3d.attacks.attack import Attack, resolve
 from a3d.core.spec import Spec
 from a3d.evaluation.tabulate import Table
-from a3d.models.blueprint import load_model
 from a3d.models.genotype import Genotype
 from a3d.runtime.files import Record
+from a3d.runtime.folder import read_result
+from a3d.training.train import Training
 
 StoredAttack = Annotated[SerializeAsAny[Attack], BeforeValidator(resolve)]
 
@@ -36,10 +38,10 @@ class Round(Spec):
     """Why either measurement is inconclusive, if it is."""
     seconds: float = 0.0
 
-    @property
-    def merit(self) -> tuple[bool, float]:
-        """Hidden gradients must not win."""
-        return not self.reasons, self.validation
+
+def best_of(rounds: Sequence[Round]) -> Round:
+    """Hidden gradients must not win."""
+    return max(rounds, key=lambda entry: (not entry.reasons, entry.validation))
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +57,7 @@ class Circuit:
 
     @property
     def best(self) -> Round:
-        return max(self.rounds, key=lambda entry: entry.merit)
+        return best_of(self.rounds)
 
     @property
     def genotype(self) -> Genotype | None:
@@ -81,12 +83,13 @@ class Circuit:
 
     @classmethod
     def load(cls, folder: Path, record: Record) -> "Circuit":
+        trained = folder / f"round-{record['best'] + 1}" / "train"
         rounds, baseline = (
             [Round(**entry) for entry in record["rounds"]],
             record["baseline"] and Round(**record["baseline"]),
         )
         return cls(
-            load_model(folder / "model.safetensors"),
+            Training.load(trained, read_result(trained)).model,
             rounds,
             baseline,
             Table.load(folder, record["matrix"]),

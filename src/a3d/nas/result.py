@@ -36,6 +36,11 @@ class ArchitectureSearch:
     trials: list[Trial] = field(default_factory=list)
 
     @property
+    def seconds(self) -> float:
+        """Over all the calls that it took."""
+        return sum(entry["seconds"] for entry in self.history) + sum(trial.seconds for trial in self.trials)
+
+    @property
     def front(self) -> list[Trial]:
         """The trials that none beats in both cost and size, the most robust first."""
         return driver.front({trial: trial.objectives for trial in self.trials if trial.cost is not None})

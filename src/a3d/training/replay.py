@@ -35,10 +35,11 @@ class Replays:
             self.pool or torch.cuda.graph_pool_handle(),
         )
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream):  # This one is left even if the capture fails.
             expected = _flat(work(*inputs))
-        with torch.cuda.graph(graph, self.pool, stream):
-            outputs = work(*inputs)
+            with torch.cuda.graph(graph, self.pool, stream):
+                outputs = work(*inputs)
+        torch.cuda.current_stream().wait_stream(stream)
 
         def replay(*tensors: Tensor) -> Sequence[Tensor]:
             torch._foreach_copy_(inputs, list(tensors))
@@ -46,8 +47,10 @@ class Replays:
             return outputs
 
         graph.replay()
-        return replay if (_flat(outputs) - expected).norm() <= 0.05 * expected.norm() else work
+        alike = all((a - b).norm() <= 0.05 * b.norm() for a, b in zip(_flat(outputs), expected, strict=True))
+        return replay if alike else work
 
 
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten().float() for tensor in tensors])
+def _flat(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The first and the rest, apart: a loss would drown its gradients."""
+    return [torch.cat([tensor.flatten().float() for tensor in part]) for part in (tensors[:1], tensors[1:]) if part]
