@@ -64,6 +64,7 @@ def test_splits_number_their_classes_alike():
     "text",
     [
         "path,label\nin/a.png,3\nin/b c.png,0\n",
+        "path,label\nin/a.png,3.00E+00\nin/b c.png,0.00E+00\n",
         "\ufeffLabel;Note; PATH\r\n3,0;x;in\\a.png\r\n;;\r\n0;y;in\\b c.png\r\n\r\n",
         'Our test set\n\npath\tlabel\n"in/a.png"\t3.0\nin/b c.png \t0',
     ],

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -124,26 +124,20 @@ class Batcher:
         return Batcher(2 * self.size) if self.automatic and self.size > 1 else self
 
     def map(self, function: Callable[[slice], Rows], count: int) -> Rows:
-        """The parts are copied into one whole as they come. Kept as they are, they would fragment the heap."""
-        whole: Any = None
+        return rows.collected(self._parts(function, count), count)
+
+    def _parts(self, function: Callable[[slice], Rows], count: int) -> Iterator[Rows]:
         done = 0
         while done < count:
             batches = -(-(count - done) // self.size)
             size = -(-(count - done) // batches)
             try:
-                part = function(slice(done, done + size))
-                if size == count:
-                    return part
-                if not done:
-                    whole = rows.apply(lambda tensor: tensor.new_empty(count, *tensor.shape[1:]), part)
-                rows.apply(Tensor.copy_, rows.take(whole, slice(done, done + size)), part)
-                del part
+                yield function(slice(done, done + size))
                 done += size
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not out_of_memory(error):
                     raise
                 self.size = size // 2
-        return whole
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -4,7 +4,7 @@ All state of a running attack is rows, so that dropping finished images is one `
 holds masking code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -50,6 +50,20 @@ def where(mask: Tensor, chosen: Rows, other: Rows) -> Rows:
 
 def concat(parts: Sequence[Rows]) -> Rows:
     return parts[0] if len(parts) == 1 else apply(lambda *tensors: torch.cat(tensors), *parts)
+
+
+def collected(parts: Iterable[Rows], count: int) -> Rows:
+    """`concat` of `count` rows in all, copied as they come. Kept, the parts would double the memory and fragment it."""
+    whole: Any = None
+    done = 0
+    for part in parts:
+        if (size := len(leaves(part)[0])) == count:
+            return part
+        if not done:
+            whole = apply(lambda tensor: tensor.new_empty(count, *tensor.shape[1:]), part)
+        apply(Tensor.copy_, take(whole, slice(done, done := done + size)), part)
+        del part
+    return whole
 
 
 def wide(values: Tensor) -> Tensor:

@@ -82,17 +82,24 @@ def _entries(path: Path, rows: dict[int, dict[str, str]]) -> Listing:
     return files, numbered([row["label"] for row in rows.values()])
 
 
+def _whole(text: str) -> int | None:
+    """A whole number, as a spreadsheet may write it: 12, 12,0 or 1.20E+01."""
+    if not re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]\d\d?)?", text):
+        return None
+    return int(number) if (number := float(text.replace(",", "."))).is_integer() else None
+
+
 def numbered(names: Sequence[str]) -> list[int]:
     """A number is itself, and a WordNet id its ImageNet class. Other names count from 0, in sorted order."""
-    numbers = [re.fullmatch(r"(-?\d+)([.,]0*)?", name) for name in names]
-    if all(numbers):
-        return [int(number[1]) for number in numbers if number]
+    numbers = list(map(_whole, names))
+    if None not in numbers:
+        return [number for number in numbers if number is not None]
     order = sorted(set(names))
     if all(re.fullmatch(r"n\d{8}", name) for name in order):
         from timm.data import ImageNetInfo  # It takes a second to import.
 
         order = imagenet if set(order) <= set(imagenet := ImageNetInfo().label_names()) else order
-    elif 2 * sum(map(bool, numbers)) > len(names) and sum(name.isdigit() for name in order) > len(order) - 3:
+    elif 2 * numbers.count(None) < len(names) and sum(name.isdigit() for name in order) > len(order) - 3:
         odd = names[numbers.index(None)]
         raise InputError(f"The label {odd!r} stands among class numbers. Give it a number, or remove it.")
     positions = {name: at for at, name in enumerate(order)}

@@ -54,7 +54,8 @@ def evaluate(
             bill, seen = rows.apply(Tensor.cpu, examiner.bill), examiner.habits.findings()
             if attack:
                 oracle = helpers.beside(examiner.oracle(attack))
-                outcome = rows.concat([_shard(examiner, attack, oracle, number, run) for number in range(len(shards))])
+                outcomes = (_shard(examiner, attack, oracle, number, run) for number in range(len(shards)))
+                outcome = rows.collected(outcomes, len(images))
                 assault, bill, seen = (
                     Assault(attack, threat, outcome, len(surrogates)),
                     outcome.bill,
