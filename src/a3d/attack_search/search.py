@@ -21,7 +21,7 @@ from a3d.core.threat import Threat
 from a3d.data.images import Images
 from a3d.evaluation.examiner import examining
 from a3d.search.driver import Objectives, Searcher, front, search
-from a3d.search.methods import searcher
+from a3d.search.methods import searcher, usual_population
 
 BASELINES = ("fgsm", "pgd:steps=7", "cw:steps=50,searches=1", "apgd:steps=50")
 """The paper's FGSM, PGD-7, CW-50 and MI-50."""
@@ -71,7 +71,7 @@ def search_attack(
 def _trials(space: SequenceSpace, ledger: Ledger, cases: Tensor, options: SearchAttackOptions) -> list[Trial]:
     trials: list[Trial] = []
     cover = Cover(space, ledger, cases, options.max_passes, options.seed) if options.method == "cover" else None
-    population = options.population or max(4, min(20, options.trials // 4))
+    population = options.population or usual_population(options.trials)
 
     def begin(attempt: int) -> Searcher:
         return cover or searcher(options.method, space.sizes, population, options.seed + 2**32 * attempt)

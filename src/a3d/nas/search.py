@@ -97,7 +97,7 @@ def _sampled(
         seed = (options.seed + attempt) % 2**32
         if options.method == "predictor":
             return Predictor(space.sizes, space.describe, seed)
-        population = options.population or max(4, min(20, options.trials // 4))
+        population = options.population or methods.usual_population(options.trials)
         return methods.searcher("de" if options.method == "de" else "random", space.sizes, population, seed)
 
     trials = [known[genotype] for genotype in driver.search(space, begin, measure, options.trials)]

@@ -39,6 +39,10 @@ class LocalSearch(RandomSearch):
         self.best = min(results, key=lambda result: result[0])
 
 
+def usual_population(trials: int) -> int:
+    return max(4, min(20, trials // 4))
+
+
 def searcher(method: str, sizes: Sequence[int], population: int, seed: int) -> Searcher:
     if method in ("random", "local"):
         return (RandomSearch if method == "random" else LocalSearch)(sizes, population, seed)
