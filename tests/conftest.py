@@ -1,4 +1,5 @@
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from a3d.models import sources as model_sources
 
 TESTBED = Path(__file__).parents[2] / "shared" / "testbed"
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # There is one of these for each core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -119,7 +119,7 @@ def test_a_named_data_set_is_read_through_torchvision(monkeypatch, data, baselin
         (lambda x, y: {"epsilon": 0.1}, "no option 'epsilon'"),
         (lambda x, y: {"device": "abacus"}, "device"),
         (lambda x, y: {"model": lambda x: x.flatten(1)[:, :10] * torch.nan}, "NaN"),
-        (lambda x, y: {"model": lambda x: x.flatten(1)[:, :1]}, "single logit"),
+        (lambda x, y: {"model": lambda x: x}, "one score per class"),
         (lambda x, y: {"model": "missing.py:build"}, "Cannot import"),
         (lambda x, y: {"model": "zoo.py"}, "zoo.py:build"),
     ],

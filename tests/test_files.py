@@ -10,6 +10,7 @@ from torchvision import datasets, transforms
 
 import a3d
 from a3d.data import sources
+from a3d.data.reading import Reading
 
 
 def save(path, size=(8, 8), picture=None, **options):
@@ -27,7 +28,7 @@ def test_mixed_sizes_get_torchvisions_pixels_and_labels():
         Path("pets", stray).write_text("stray")
     images = sources.load("pets", "test")
     assert images.pixels.equal(torch.stack(pixels)) and images.labels.tolist() == list(labels)
-    assert sources.load("pets", "test", 32)[1:].floats().shape == (2, 3, 32, 32)
+    assert sources.load("pets", "test", Reading(32))[1:].floats().shape == (2, 3, 32, 32)
 
 
 def test_every_mode_gives_the_same_grey():

@@ -42,7 +42,12 @@ def distances(point):
 
 
 def explore(method, side, measure, trials, seed=0):
-    return search(Grid(side), lambda attempt: searcher(method, (side, side), 12, 99 * seed + attempt), measure, trials)
+    return search(
+        Grid(side),
+        lambda attempt: searcher(method, (side, side), 12, 99 * seed + attempt),
+        lambda some: map(measure, some),
+        trials,
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from collections.abc import Sequence as Several
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from a3d.core import rows, seeding
 from a3d.evaluation.examiner import Examiner
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run
+from a3d.runtime.workers import Mapper, Workers
 
 POINTS = 2**29
 """The bytes of cells' last points that are kept. Older ones are computed again if a cell goes on from them."""
@@ -56,13 +58,33 @@ class _Page:
     """The cases that were attacked together."""
 
 
+class _Strike(NamedTuple):
+    """One worker's part of a group. Candidates share their cells, so it is a cell's images that are divided."""
+
+    cell: Cell
+    salt: int
+    first: int
+    batch: Batch
+    last: Tensor | None
+
+
+def _strike(examiner: Examiner, oracle: Oracle, strike: _Strike) -> tuple[Found, Tensor]:
+    """What the cell finds, and its passes."""
+    batch, device = strike.batch.salted(strike.salt), examiner.classifier.device
+    oracle = replace(oracle, bill=Bill.empty(int(batch.line.max()) + 1, device))
+    with seeding.seeded(examiner.seed, device, 1, strike.salt, strike.first):
+        found = strike.cell.run(Job(oracle, examiner.threat, batch), strike.last)
+    return found, (oracle.bill.forwards + oracle.bill.backwards)[batch.line]
+
+
 class Ledger:
-    def __init__(self, examiners: Several[Examiner], run: Run) -> None:
+    def __init__(self, examiners: Several[Examiner], run: Run, workers: Workers) -> None:
+        self.workers = workers
         self.examiners, self.run, self.images = examiners, run, len(examiners[0].images)
         self.clean = torch.cat([examiner.clean > 0.5 for examiner in examiners])
         self._random = torch.tensor([examiner.habits.random for examiner in examiners]).repeat_interleave(self.images)
         """Where no success is sure, so that every cell runs."""
-        self._oracles: dict[tuple[int, str], Oracle] = {}
+        self._strikers: dict[tuple[int, str], Mapper[_Strike, tuple[Found, Tensor]]] = {}
         self._pages: dict[int, _Page] = {}
         self._points = OrderedDict[tuple[int, int], Tensor]()
         self._journal = {(entry["salt"], *entry["cases"]): entry for entry in run.journal()}
@@ -101,7 +123,7 @@ class Ledger:
     def _enter(self, page: _Page, group: Tensor) -> None:
         page.group[group] = len(page.groups)
         page.groups.append(group)
-        self._oracle(int(group[0]) // self.images, page.cell)  # A resumed search counts its checks alike.
+        self._striker(int(group[0]) // self.images, page.cell)  # A resumed search counts its checks alike.
         if not (entry := self._journal.pop((page.salt, *group.tolist()), None)):
             self.run.log(entry := self._judged(page))
         passes = torch.tensor(entry["passes"], dtype=torch.float64)
@@ -134,14 +156,16 @@ class Ledger:
         group = page.groups[number]
         model, last = int(group[0]) // self.images, self._last_points(page.before, group) if page.before else None
         examiner, started = self.examiners[model], time.perf_counter()
-        batch, device = examiner.batch(group % self.images), examiner.classifier.device
-        oracle = replace(self._oracle(model, page.cell), bill=Bill.empty(self.images, device))
-        with seeding.seeded(examiner.seed, device, 1, page.salt, int(group[0])):
-            found = page.cell.run(Job(oracle, examiner.threat, batch.salted(page.salt)), last)
+        batch, parts = examiner.batch(group % self.images), 1 if examiner.habits.random else self.workers.count
+        strikes = [
+            _Strike(page.cell, page.salt, int(group[0]), *rows.take((batch, last), part.to(batch.line.device)))
+            for part in torch.arange(len(group)).tensor_split(min(parts, len(group)))
+        ]
+        replies = dict(self._striker(model, page.cell)(strikes))
+        found, passes = rows.concat([replies[at] for at in range(len(strikes))])
         self._points[page.salt, number] = found.point
         while len(self._points) > 1 and sum(points.nbytes for points in self._points.values()) > POINTS:
             self._points.popitem(last=False)
-        passes = (oracle.bill.forwards + oracle.bill.backwards)[batch.line]
         return examiner, batch, found, passes, time.perf_counter() - started
 
     def _last_points(self, page: _Page, cases: Tensor) -> Tensor:
@@ -157,10 +181,11 @@ class Ledger:
             order.append(page.groups[number][wanted])
         return torch.cat(parts)[torch.cat(order).argsort()]
 
-    def _oracle(self, model: int, cell: Cell) -> Oracle:
-        """As `evaluate` would make it for this cell's attack."""
-        if (key := (model, cell.attack.name if cell.attack.surveys else "")) not in self._oracles:
+    def _striker(self, model: int, cell: Cell) -> Mapper[_Strike, tuple[Found, Tensor]]:
+        """With the oracle that `evaluate` would make for this cell's attack."""
+        if (key := (model, cell.attack.name if cell.attack.surveys else "")) not in self._strikers:
             examiner = self.examiners[model]
             with seeding.seeded(examiner.seed, examiner.classifier.device, 3):
-                self._oracles[key] = examiner.oracle(cell.attack)
-        return self._oracles[key]
+                oracle = examiner.oracle(cell.attack)
+            self._strikers[key] = self.workers.mapper(partial(_strike, examiner.portable(), oracle))
+        return self._strikers[key]

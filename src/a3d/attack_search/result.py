@@ -9,6 +9,8 @@ from a3d.core.errors import InputError
 from a3d.core.statistics import wilson
 from a3d.runtime.files import Record
 
+_GROUPS = ("trials", "front", "baselines")
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -55,6 +57,12 @@ class AttackSearch:
     """The Pareto front of those, strongest first, measured again on the other half."""
     baselines: list[Trial]
     """The usual hand-designed attacks on that other half."""
+    reasons: list[str] = field(default_factory=list)
+    """Why it is inconclusive, if it is."""
+
+    @property
+    def conclusive(self) -> bool:
+        return not self.reasons
 
     @property
     def best(self) -> Attack:
@@ -69,6 +77,10 @@ class AttackSearch:
         best = self.front[0]
         return f"AttackSearch(best {self.best}: robust {best.robust_accuracy:.1%} on {best.n} unseen images)"
 
+    def record(self) -> Record:
+        return vars(self) | {name: [trial.record() for trial in getattr(self, name)] for name in _GROUPS}
+
     @classmethod
     def load(cls, folder: Path, record: Record) -> "AttackSearch":
-        return cls(*([Trial.load(trial) for trial in record.get(entry.name, [])] for entry in fields(cls)))
+        trials, front, baselines = ([Trial.load(trial) for trial in record.get(name, [])] for name in _GROUPS)
+        return cls(trials, front, baselines, record.get("reasons", []))

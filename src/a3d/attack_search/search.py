@@ -3,6 +3,7 @@
 from collections.abc import Sequence as Several
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,7 +20,9 @@ from a3d.core.errors import InputError
 from a3d.core.options import SearchAttackOptions
 from a3d.core.threat import Threat
 from a3d.data.images import Images
+from a3d.evaluation import doubts
 from a3d.evaluation.examiner import examining
+from a3d.runtime.workers import Workers
 from a3d.search.driver import Objectives, Searcher, front, search
 from a3d.search.methods import searcher, usual_population
 
@@ -28,7 +31,7 @@ BASELINES = ("fgsm", "pgd:steps=7", "cw:steps=50,searches=1", "apgd:steps=50")
 
 
 def search_attack(
-    models: Several[tuple[Model, torch.device]], data: Images, options: SearchAttackOptions
+    models: Several[tuple[Model, torch.device]], data: Images, options: SearchAttackOptions, workers: Workers
 ) -> AttackSearch:
     space, threat = SequenceSpace.of(options), Threat(options.norm, options.eps)
     images = data.first(options.n, options.seed).held()
@@ -44,9 +47,10 @@ def search_attack(
             )
             for model, device in models
         ]
+        reasons = [reason for examiner in examiners for reason in doubts.of_model(examiner, options.expected_accuracy)]
         settings = {"verb": "search-attack", "other_models": [other.fingerprint() for other in others]}
         run = stack.enter_context(first.run(options.out, settings | options.settings()))
-        ledger = Ledger([replace(examiner, surveyed=halves[0].sort().values) for examiner in examiners], run)
+        ledger = Ledger([replace(examiner, surveyed=halves[0].sort().values) for examiner in examiners], run, workers)
         seen, unseen = map(ledger.cases, halves)
         trials = _trials(space, ledger, seen, options)
         allowed = affordable(trials, options.max_passes or torch.inf)
@@ -58,12 +62,12 @@ def search_attack(
         for attack in [*best, *usual]:
             measured.append(_measure(ledger, attack, unseen))
             events.progress("Measuring the front", len(measured), len(best) + len(usual))
-        result = AttackSearch(trials, measured[: len(best)], measured[len(best) :])
+        result = AttackSearch(trials, measured[: len(best)], measured[len(best) :], reasons)
         if run.folder:
             result.best.save(run.folder / "attack.json")
             for number, attack in enumerate(best):
                 attack.save(run.folder / "front" / f"{number:02}.json")
-        record = {name: [trial.record() for trial in group] for name, group in vars(result).items()}
+        record = result.record()
         run.finish("search-attack", {"n": len(images), "threat": vars(threat), "seconds": ledger.seconds} | record)
     return result
 
@@ -82,7 +86,7 @@ def _trials(space: SequenceSpace, ledger: Ledger, cases: Tensor, options: Search
         excess = trial.passes / (options.max_passes or torch.inf)
         return (trial.robust_accuracy if excess <= 1 else excess, trial.passes)
 
-    search(space, begin, objectives, options.trials)
+    search(space, begin, partial(map, objectives), options.trials)
     return trials
 
 

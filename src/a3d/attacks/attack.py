@@ -13,7 +13,7 @@ from a3d.attacks.goal import Batch, Found, rivals
 from a3d.attacks.loop import Keep, Rule, drive
 from a3d.attacks.losses import LOSSES, Loss
 from a3d.core import rows
-from a3d.core.errors import InputError, unknown
+from a3d.core.errors import SPEC_MB, InputError, unknown
 from a3d.core.spec import Spec, fold_case
 from a3d.core.threat import Threat
 from a3d.runtime.files import read_json, write_json
@@ -135,7 +135,7 @@ def resolve(source: Any) -> Attack:
     if isinstance(source, Attack):
         return source
     if isinstance(source, str | Path) and str(source).lower().endswith(".json"):
-        source = read_json(Path(source).expanduser(), "attack")
+        source = read_json(Path(source).expanduser(), "attack", SPEC_MB)
     elif isinstance(source, str):
         name, _, listed = source.partition(":")
         pairs = (setting.partition("=") for setting in listed.split(",") if setting.strip())

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from a3d import api
-from a3d.cli.commands import summary
 from a3d.report.progress import show_progress
+from a3d.report.summary import summary
 
 EPS = 0.1
 

@@ -29,7 +29,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
         return 0
     if command in VERBS:
         flags = settings(command, flags)
-    if command in (*VERBS, "demo", "compare") and not flags.get("out"):
+    if command not in ("replay", "report", "list") and not flags.get("out"):
         flags["out"] = Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}")
 
     from a3d.cli import commands, demo

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from a3d.core import devices, seeding
-from a3d.core.classifier import Classifier, Model, reply_of, scores_of, votes
+from a3d.core.classifier import Classifier, Model, TwoClasses, reply_of, scores_of, votes
 from a3d.core.devices import Batcher
 from a3d.core.errors import InputError, blaming, described
 
@@ -22,6 +22,11 @@ def home(model: Model) -> torch.device:
     """Where a module's weights are. A bare function is taken to be on the CPU."""
     tensors = [*model.parameters(), *model.buffers()] if isinstance(model, nn.Module) else []
     return tensors[0].device if tensors else torch.device("cpu")
+
+
+def precision(modules: Iterable[nn.Module]) -> torch.dtype:
+    floats = (weight.dtype for module in modules for weight in module.parameters(False) if weight.is_floating_point())
+    return next(floats, torch.float32)
 
 
 @contextmanager
@@ -45,19 +50,18 @@ def borrow(
 
         if isinstance(model, nn.Module):
             meet(model)
-        floats = [weight.dtype for module in met for weight in module.parameters(False) if weight.is_floating_point()]
-        dtype = floats[0] if floats else torch.float32
-        state = seeding.state(device)
+        dtype, state = precision(met), seeding.state(device)
         # The hook finds the modules that a plain function calls.
         with nn.modules.module.register_module_forward_pre_hook(meet), torch.no_grad(), devices.full_precision(device):
             model, reply, meter = _first_pass(model, image, device, dtype)
         labels_only = reply.numel() == 1 and not reply.is_floating_point()
-        scores = (votes(reply, labels + 1) if labels_only else reply.float()).to(device, copy=True)
+        if reply.numel() == 1 and not labels_only:
+            reply = (model := TwoClasses(model)).scores(reply)
+        scores = (votes(reply, labels + 1) if labels_only else scores_of(reply)).to(device, copy=True)
         if scores.ndim != 2 or len(scores) != 1 or scores.shape[1] < 2:
             raise InputError(
                 f"The model gave an output of shape {tuple(scores.shape)} for one image. It must give one row per "
-                "image and one score per class, or integer labels. Do not squeeze it; for a single logit z, "
-                "return torch.cat([0 * z, z], dim=1)."
+                "image and one score per class, or integer labels."
             )
         activations = max(meter.values or 64 * image.numel(), image.numel())
         any_layout = meter.values >= devices.HEAVY and not meter.strided
@@ -94,7 +98,7 @@ def _first_pass(
             with _Meter() as meter:
                 output = function(image.to(device, dtype, copy=True))
                 with blaming("The model's output is not an array of numbers", "Give scores, or class numbers."):
-                    scores_of(output)
+                    reply_of(output).float()
             outside = isinstance(output, np.ndarray) and not meter.values and function is model
             return detached if outside else function, reply_of(output), meter
         except InputError:

@@ -16,7 +16,8 @@ def _table(value: Any) -> Any:
 
 
 Table = Annotated[dict[str, Any], BeforeValidator(_table)]
-_OWN = {"eps", "norm", "seed", "device", "out", "size", "dry_run"}
+_FIXED: dict[str, dict[str, Any]] = {"train": {"workers": 1, "address": None}, "attack": {"expected_accuracy": 0}}
+_OWN = {"eps", "norm", "seed", "device", "out", "size", "dry_run", "workers", "address"}
 
 
 class CircuitOptions(Preset):
@@ -93,11 +94,7 @@ class CircuitOptions(Preset):
             "attack": ({"trials": 12}, affordable | {"method": self.attack_method}),
         }[name]
         given = {key: value for key, value in flags.items() if value is not None} | (getattr(self, name) or {})
-        return (
-            (quick if self.preset == "quick" else {})
-            | given
-            | {"eps": self.eps, "norm": self.norm, "device": self.device}
-        )
+        return (quick if self.preset == "quick" else {}) | given | self.given("eps", "norm") | _FIXED.get(name, {})
 
     def settings(self) -> dict[str, Any]:
         """When to stop is not among them, so a finished run can be given more rounds."""

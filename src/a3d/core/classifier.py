@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from a3d.core import devices
+from a3d.core import devices, rows
 from a3d.core.devices import Batcher
 from a3d.core.errors import InputError, ModelError, described
 
@@ -29,7 +29,28 @@ def reply_of(output: Any) -> Tensor:
 
 
 def scores_of(output: Any) -> Tensor:
-    return reply_of(output).float()
+    """In float32, with one row per image, though the model may squeeze a batch of one or end in a convolution."""
+    scores = reply_of(output).float()
+    if scores.ndim > 2 and scores.shape[2:].numel() == 1:
+        return scores.flatten(1)
+    return scores[None] if scores.ndim == 1 else scores
+
+
+class TwoClasses(nn.Module):
+    """A model with one output, which speaks for class 1."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.probability, self.training = model, False, False
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.scores(reply_of(self.model(images)))
+
+    def scores(self, reply: Tensor) -> Tensor:
+        one = reply.float().reshape(-1, 1)
+        if self.probability and ((one < 0) | (one > 1)).any():
+            raise ValueError("its one output seemed a probability, but left [0, 1]; return two columns")
+        return torch.cat([1 - one if self.probability else torch.zeros_like(one), one], 1)
 
 
 def votes(labels: Tensor, classes: int) -> Tensor:
@@ -96,7 +117,7 @@ class Classifier:
             if devices.out_of_memory(error):
                 raise
             raise ModelError(f"The model failed on {len(images)} images ({described(error)}).") from error
-        scores = votes(reply, self.classes) if self.labels_only else reply.to(torch.float32, copy=True)
+        scores = votes(reply, self.classes) if self.labels_only else scores_of(reply).clone()
         if scores.shape != (len(images), self.classes):
             raise ModelError(
                 f"The model gave an output of shape {tuple(reply.shape)} for {len(images)} images. "
@@ -122,11 +143,12 @@ class Classifier:
             yield from module.buffers(recurse=False)
 
 
-def digest(tensors: Iterable[Tensor]) -> str:
-    """A hash of the tensors' shapes and values."""
+def digest(tensors: Iterable[Any]) -> str:
+    """A hash of the shapes and values of tensors, or of what splits into them."""
     state = hashlib.sha256()
     for tensor in tensors:
         state.update(str(tuple(tensor.shape)).encode())
-        for part in torch.atleast_1d(tensor.detach().to_dense()).split(1024):  # It may be larger than memory.
+        whole = torch.atleast_1d(tensor.detach().to_dense()) if isinstance(tensor, Tensor) else tensor
+        for part in whole.split(rows.fitting(whole.shape[1:])):  # It may be larger than memory.
             state.update(part.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.hexdigest()

@@ -3,6 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+SPEC_MB = 1
+"""The limit on a config file, an attack's or a genotype's."""
 
 
 class InputError(ValueError):
@@ -39,3 +45,18 @@ def blaming(cause: str, fix: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{cause} ({described(error)}). {fix}") from error
+
+
+def library(name: str, package: str | None = None) -> Any:
+    """An optional dependency."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise InputError(f"This needs {name} ({described(error)}). Run: pip install {package or name}") from None
+
+
+def bounded(path: Path, megabytes: int) -> Path:
+    """The file, unless it is larger than any of its kind should be."""
+    if (size := path.stat().st_size) > megabytes * 10**6:
+        raise InputError(f"{path} has {size / 1e6:,.0f} MB, and the limit is {megabytes} MB. Give a smaller file.")
+    return path

@@ -4,6 +4,7 @@ All state of a running attack is rows, so that dropping finished images is one `
 holds masking code.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -64,6 +65,11 @@ def collected(parts: Iterable[Rows], count: int) -> Rows:
         apply(Tensor.copy_, take(whole, slice(done, done := done + size)), part)
         del part
     return whole
+
+
+def fitting(shape: Sequence[int]) -> int:
+    """How many rows of this shape to handle at a time, where all may not fit in memory."""
+    return max(1, 2**22 // max(1, math.prod(shape)))
 
 
 def wide(values: Tensor) -> Tensor:

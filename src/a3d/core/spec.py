@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from a3d.core.errors import InputError
 
 
-def _fraction(value: Any) -> Any:
+def fraction(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     top, slash, bottom = value.partition("/")
@@ -25,7 +25,7 @@ def fold_case(value: Any) -> Any:
 
 
 Name = BeforeValidator(fold_case)
-Radius = Annotated[float, BeforeValidator(_fraction), Field(ge=0, allow_inf_nan=False)]
+Radius = Annotated[float, BeforeValidator(fraction), Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Norm = Annotated[Literal["linf", "l2", "l1"], Name]

@@ -1,9 +1,10 @@
 """Labelled images, checked once so that nothing downstream has to."""
 
+import hashlib
 import math
-import os
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a3d.core import seeding
+from a3d.core import rows, seeding
 from a3d.core.classifier import digest
 from a3d.core.errors import InputError, blaming
-from a3d.data.photos import Photos
+from a3d.data.photos import LONGEST, Photos, as_bytes
+from a3d.data.spool import Spool
 
 ROUND_OFF = 1e-5
 HELD = 2**31
@@ -24,15 +26,17 @@ HELD = 2**31
 class Images:
     """Images in memory or in files, their `labels`, and each one's position in its source."""
 
-    store: Tensor | Photos
+    store: Tensor | Photos | Spool
     labels: Tensor
     ids: Tensor
+    names: Mapping[int, str] = field(default_factory=dict)
+    """Of the classes, where they are known."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice) -> "Images":
-        return Images(self.store[index], self.labels[index], self.ids[index])
+        return Images(self.store[index], self.labels[index], self.ids[index], self.names)
 
     @cached_property
     def pixels(self) -> Tensor:
@@ -56,12 +60,13 @@ class Images:
         """The first `n`; or, if the images come class by class, a seeded draw of `n`."""
         if n is None or n == len(self):
             return self
-        if n > len(self):
-            raise InputError(f"n is {n}, but the data has only {len(self)} images. Lower n, or leave it out.")
-        runs, classes = len(self.labels.unique_consecutive()), len(self.labels.unique())
-        if 1 < runs == classes <= len(self) / 2:
-            return self[seeding.permutation(len(self), seed)[:n].sort().values]
-        return self[:n]
+        _check_count(len(self), n)
+        drawn = by_class(self.labels[:-1], self.labels[1:])
+        return self[chosen(len(self), n, seed, drawn=True) if drawn else slice(n)]
+
+    def parts(self) -> Iterator["Images"]:
+        size = rows.fitting(self.shape)
+        return (self[at : at + size] for at in range(0, len(self), size))
 
     def split(self, size: int, seed: int) -> tuple["Images", "Images"]:
         """A seeded draw of `size` images, and the rest."""
@@ -74,17 +79,18 @@ class Images:
         std, mean = torch.std_mean(self[:: len(self) // count + 1].floats(), (0, 2, 3))
         return tuple(mean.tolist()), tuple(std.clamp(min=0.01).tolist())
 
+    def marks(self, *, by_file: bool = True) -> Tensor:
+        """A hash of each image's file, however that is framed, or else of its pixels."""
+        if by_file and isinstance(self.store, Photos):
+            contents = (path.read_bytes() for path in self.store.paths)
+        else:
+            contents = (image for part in self.parts() for image in as_bytes(part.pixels).contiguous().numpy())
+        return torch.tensor([int.from_bytes(hashlib.sha256(content).digest()[:7]) for content in contents])
+
     def among(self, others: "Images") -> float:
-        """The share of these images that the others hold too: as the same files, or else with the same pixels."""
-
-        def marks(images: Images) -> list[Any]:
-            if isinstance(images.store, Photos) and isinstance(self.store, Photos) and isinstance(others.store, Photos):
-                return [os.path.realpath(path) for path in images.store.paths]
-            parts = (as_bytes(images[at : at + 1024].pixels) for at in range(0, len(images), 1024))
-            return [hash(image.tobytes()) for part in parts for image in part.contiguous().numpy()]
-
-        known = set(marks(others))
-        return sum(mark in known for mark in marks(self)) / len(self)
+        """The share of these images that the others hold too."""
+        by_file = isinstance(self.store, Photos) and isinstance(others.store, Photos)
+        return float(torch.isin(self.marks(by_file=by_file), others.marks(by_file=by_file)).double().mean())
 
     def apart_from(self, training: "Images") -> "Images":
         """These, if they can serve as test images. Real sets share a few duplicates."""
@@ -95,25 +101,47 @@ class Images:
         return self
 
     def fingerprint(self) -> str:
-        return digest([self.store if isinstance(self.store, Tensor) else self.store.digest(), self.labels, self.ids])
+        return digest([self.store.digest() if isinstance(self.store, Photos) else self.store, self.labels, self.ids])
 
 
-def checked(images: Any, labels: Any) -> Images:
-    store, classes = images if isinstance(images, Photos) else checked_pixels(images), class_numbers(labels, "labels")
+def by_class(labels: Tensor, following: Tensor) -> bool:
+    """Whether an image has its neighbour's class far more often than in a shuffled order."""
+    same, counts = (
+        float((labels == following).double().mean()),
+        torch.cat([labels, following]).unique(return_counts=True)[1],
+    )
+    shuffled = float((counts / counts.sum()).square().sum())
+    return len(counts) > 1 and same - shuffled > 0.3 * (1 - shuffled)
+
+
+def chosen(count: int, n: int | None, seed: int, *, drawn: bool) -> Tensor:
+    """The positions of `n` among so many images: the first, or a seeded draw."""
+    _check_count(count, n or 0)
+    return seeding.permutation(count, seed)[:n].sort().values if drawn else torch.arange(n or count)
+
+
+def _check_count(count: int, n: int) -> None:
+    if n > count:
+        raise InputError(f"n is {n}, but the data has only {count} images. Lower n, or leave it out.")
+
+
+def checked(images: Any, labels: Any, ids: Tensor | None = None, names: Mapping[int, str] | None = None) -> Images:
+    store = images if isinstance(images, Photos | Spool) else checked_pixels(images)
+    classes = class_numbers(labels, "labels")
     if store.shape[0] != len(classes):
         raise InputError(f"There are {store.shape[0]} images and {len(classes)} labels. Give one label per image.")
-    return Images(store, classes, torch.arange(len(classes)))
+    return Images(store, classes, torch.arange(len(classes)) if ids is None else ids, names or {})
 
 
 def checked_pixels(images: Any) -> Tensor:
     """Accept tensors or arrays in any unambiguous form: NCHW, NHWC or NHW; uint8, or floats in [0, 1]."""
     if not (pixels := _channels_first(_tensor(images, "images"))).numel():
         raise InputError("The data holds no images.")
+    if max(pixels.shape[1:]) > LONGEST:
+        raise InputError(
+            f"The images have shape {tuple(pixels.shape[1:])}, and a side's limit is {LONGEST}. Resize them."
+        )
     return _in_range(pixels)
-
-
-def as_bytes(pixels: Tensor) -> Tensor:
-    return (pixels * 255).round_().byte() if pixels.is_floating_point() else pixels
 
 
 def class_numbers(values: Any, what: str) -> Tensor:

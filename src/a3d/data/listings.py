@@ -2,14 +2,18 @@
 
 import csv
 import os
-import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from a3d.core.errors import InputError, blaming
+from a3d.core.errors import InputError, blaming, bounded
 
-Listing = tuple[list[Path], list[int]]
-SUFFIXES = {f".{end}" for end in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()}  # noqa: SIM905
+Listing = tuple[list[Path], list[str]]
+"""The files, and each one's class as it is written. Any further ones only help to number those."""
+MANIFEST_MB = 256
+_ENDS = (
+    "apng avif bmp cr2 dcm dng gif heic heif j2k jfif jp2 jpe jpeg jpg jxl nef pbm pgm png pnm ppm tga tif tiff webp"
+)
+SUFFIXES = {f".{end}" for end in _ENDS.split()}
+"""Pillow cannot read them all, but an image must be named in an error, and never passed over."""
 SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
 _SPLIT_NAMES = {*SPLITS["train"], *SPLITS["test"]}
 
@@ -34,9 +38,9 @@ def folder(root: Path, split: str) -> Listing:
     siblings = _subfolders(root.absolute().parent) if root.absolute().name.lower() in _SPLIT_NAMES else []
     names = [inner.name for inner in classes]
     groups = ({inner.name for inner in _subfolders(path)} for path in siblings if path.name.lower() in _SPLIT_NAMES)
-    labels = numbered(names + [name for group in groups if group & set(names) for name in group])
-    pairs = [(path, label) for paths, label in zip(files, labels, strict=False) for path in paths]
-    return [path for path, _ in pairs], [label for _, label in pairs]
+    labels = [name for paths, name in zip(files, names, strict=True) for _ in paths]
+    others = [name for group in groups if group & set(names) for name in group]
+    return [path for paths in files for path in paths], labels + others
 
 
 def _subfolders(root: Path) -> list[Path]:
@@ -56,7 +60,7 @@ def _is_image(path: Path, root: Path) -> bool:
 def manifest(path: Path) -> Listing:
     """The columns path and label, under the first row that names both. Paths start from the manifest's folder."""
     with blaming(f"Cannot read {path}", "Save it as CSV in UTF-8."):
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = bounded(path, MANIFEST_MB).read_text("utf-8-sig").splitlines()
         tables = [
             [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
             for mark in ",;\t"
@@ -79,28 +83,4 @@ def _entries(path: Path, rows: dict[int, dict[str, str]]) -> Listing:
         files.append(path.parent / row["path"].replace("\\", "/"))
         if not files[-1].is_file():
             raise InputError(f"Line {line} of {path} names {files[-1]}, which is not a file. Correct the path.")
-    return files, numbered([row["label"] for row in rows.values()])
-
-
-def _whole(text: str) -> int | None:
-    """A whole number, as a spreadsheet may write it: 12, 12,0 or 1.20E+01."""
-    if not re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]\d\d?)?", text):
-        return None
-    return int(number) if (number := float(text.replace(",", "."))).is_integer() else None
-
-
-def numbered(names: Sequence[str]) -> list[int]:
-    """A number is itself, and a WordNet id its ImageNet class. Other names count from 0, in sorted order."""
-    numbers = list(map(_whole, names))
-    if None not in numbers:
-        return [number for number in numbers if number is not None]
-    order = sorted(set(names))
-    if all(re.fullmatch(r"n\d{8}", name) for name in order):
-        from timm.data import ImageNetInfo  # It takes a second to import.
-
-        order = imagenet if set(order) <= set(imagenet := ImageNetInfo().label_names()) else order
-    elif 2 * numbers.count(None) < len(names) and sum(name.isdigit() for name in order) > len(order) - 3:
-        odd = names[numbers.index(None)]
-        raise InputError(f"The label {odd!r} stands among class numbers. Give it a number, or remove it.")
-    positions = {name: at for at, name in enumerate(order)}
-    return [positions[name] for name in names]
+    return files, [row["label"] for row in rows.values()]

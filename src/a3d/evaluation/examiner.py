@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,11 +17,11 @@ from a3d.attacks.goal import Batch, Found
 from a3d.attacks.loop import Keep
 from a3d.core import devices, rows, seeding
 from a3d.core.borrow import borrow
-from a3d.core.classifier import Classifier, Model, digest, spread
+from a3d.core.classifier import Classifier, Model, digest, spread, unmasked
 from a3d.core.errors import InputError
 from a3d.core.threat import Threat
 from a3d.data.images import Images
-from a3d.evaluation.preflight import Habits, alike, check_classes, habits, queried
+from a3d.evaluation.preflight import Habits, alike, check_classes, habits, queried, settled
 from a3d.evaluation.verifier import DRAWS, Verdict, Verifier, commonest
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run, open_run
@@ -43,6 +43,15 @@ class Outcome(NamedTuple):
     bill: Bill
 
 
+class Share(NamedTuple):
+    """All that an examiner holds of some of its images."""
+
+    images: Images
+    targets: Tensor | None
+    classes: Tensor
+    bill: Bill
+
+
 @dataclass(frozen=True)
 class Examiner:
     classifier: Classifier
@@ -61,6 +70,31 @@ class Examiner:
     @property
     def clean(self) -> Tensor:
         return (self.classes == self.images.labels[:, None]).float().mean(1)
+
+    def share(self, positions: Tensor) -> Share:
+        """With the files decoded, so that a worker needs none."""
+        targets = None if self.targets is None else self.targets[positions]
+        bill = rows.take(self.bill, positions.to(self.classifier.device))
+        return Share(self.images[positions].held(), targets, self.classes[positions], bill)
+
+    def given(self, share: Share) -> "Examiner":
+        return replace(self, **share._asdict())
+
+    def portable(self) -> "Examiner":
+        """With only the first image, on which a worker can see that its copy of the model is the same."""
+        return self.given(self.share(torch.arange(1)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A function may reach a model by import, and a worker then has other weights, or one in training mode."""
+        vars(self).update(state)
+        scores, first = (
+            self.classifier.scores(self.images[:1].floats(self.classifier.device)),
+            self.classifier.first.cpu(),
+        )
+        if not (self.habits.random or alike(unmasked(first), unmasked(scores.cpu()), 0.05)):
+            raise InputError(
+                "In a worker the model gives other scores. Give the nn.Module itself, or leave out workers."
+            )
 
     def shards(self) -> list[Tensor]:
         """The positions of the images that are attacked together."""
@@ -108,6 +142,12 @@ class Examiner:
         for counts in (self.bill.gradients, self.bill.blanks, self.bill.faults):
             counts.zero_()  # These judge the attack, not its preparations.
         return oracle
+
+    def unfinished(self) -> Outcome:
+        """The outcome without an attack. No image is robust, and those still to attack have no distance."""
+        distances, bill = torch.where(self.clean > 0, torch.nan, 0.0), rows.apply(Tensor.cpu, self.bill)
+        none = torch.zeros_like(self.clean)
+        return Outcome(self.clean, none, self.images.floats(), commonest(self.classes), distances, none.bool(), bill)
 
     def examine(self, attack: Attack, oracle: Oracle, positions: Tensor) -> Outcome:
         """Attack the images at `positions`, and have the verifier judge what comes back."""
@@ -159,8 +199,7 @@ def examining(
     For an attack that may only query, the model is shown nothing but each clean image, once.
     """
     threat.check(images.shape)
-    parts = (images[at : at + 256].floats() for at in range(0, len(images), 256))
-    if threat.bits and not all(threat.on_grid(part).all() for part in parts):
+    if threat.bits and not all(threat.on_grid(part.floats()).all() for part in images.parts()):
         raise InputError("bits=8 needs images whose pixels are multiples of 1/255. Give them as uint8.")
     labels = 1 + int(max(images.labels.max(), 0 if targets is None else targets.max()))
     with seeding.seeded(seed, device), borrow(model, images[:1].floats(), labels, device, batch_size) as classifier:
@@ -168,6 +207,7 @@ def examining(
         if classifier.labels_only and attack and attack.needs_scores:
             raise InputError("The model gives only labels, and this needs scores. Evaluate it with auto-query or rays.")
         bill = Bill.empty(len(images), device)
+        classifier = settled(classifier, images, bill)
         seen = (queried if attack and not attack.white_box else habits)(classifier, images, bill)
         verifier = Verifier(classifier, threat, DRAWS if seen.random else 1)
         if seen.replies is None or seen.random:

@@ -1,6 +1,7 @@
 """What is found out about a model before any attack: what must be refused, and how it has to be run."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from a3d.attacks.access.oracle import Bill
 from a3d.core import seeding
-from a3d.core.classifier import Classifier, finite, spread, unmasked
+from a3d.core.classifier import Classifier, TwoClasses, finite, spread, unmasked
 from a3d.core.errors import InputError, ModelError
 from a3d.data.images import Images
 
@@ -31,6 +32,19 @@ class Habits(NamedTuple):
             "The model fails on a batch, or its scores depend on it: each image was shown alone.": self.solitary,
         }
         return [note for note, applies in notes.items() if applies]
+
+
+def settled(classifier: Classifier, images: Images, bill: Bill) -> Classifier:
+    """A single output is a probability if it lies in [0, 1] on some images and on their negatives, and else a logit."""
+    if not isinstance(model := classifier.model, TwoClasses) or not 0 <= classifier.first[0, 1] <= 1:
+        return classifier
+    pixels = images[:REPEATS].floats(classifier.device)
+    for at, image in enumerate(torch.cat([pixels, 1 - pixels]).split(1)):
+        bill.forwards[at % len(pixels)] += 1
+        if not 0 <= classifier.exact(image)[0, 1] <= 1:
+            return classifier
+    model.probability = True
+    return replace(classifier, first=model.scores(classifier.first[:, 1]))
 
 
 def habits(classifier: Classifier, data: Images, bill: Bill) -> Habits:

@@ -1,8 +1,10 @@
 """The checks other than the attack: run on a few images at a time, so that nothing they generate is kept."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch import Tensor
 from a3d.core import devices, events, seeding
 from a3d.core.errors import InputError
 from a3d.core.options import EvaluateOptions
+from a3d.data.images import Images
 from a3d.evaluation.checks.base import Check, Part, Values
 from a3d.evaluation.checks.natural import corruption, perturbation
 from a3d.evaluation.checks.norms import NoDerivative, norm
@@ -17,8 +20,11 @@ from a3d.evaluation.checks.system import CHANGE, system
 from a3d.evaluation.examiner import Examiner
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run
+from a3d.runtime.workers import Workers
 
 PROFILE, SAVE_PERIOD = "profile.safetensors", 8.0
+_Job = tuple[int, Images, Sequence[int]]
+"""A batch's first position, its images, and the numbers of the tasks."""
 MAKERS: dict[str, Callable[[Sequence[str], Part, EvaluateOptions], Check]] = {
     "corruption": corruption,
     "perturbation": perturbation,
@@ -61,12 +67,24 @@ def planned(examiner: Examiner, options: EvaluateOptions) -> tuple[dict[str, Che
     return checks, notes
 
 
-def profile(examiner: Examiner, checks: Mapping[str, Check], run: Run) -> Profile:
+def _perform(
+    examiner: Examiner, tasks: Sequence[Callable[[Part], Values]], job: _Job
+) -> tuple[slice, Values, int, Any]:
+    (first, images, numbers), values = job, Values()
+    part = Part(examiner.classifier, images, examiner.seed)
+    for number in numbers:
+        with seeding.seeded(examiner.seed, examiner.classifier.device, 2, first, number):
+            values |= tasks[number](part)
+    return slice(first, first + len(images)), values, part.forwards, part.backwards
+
+
+def profile(examiner: Examiner, checks: Mapping[str, Check], run: Run, workers: Workers) -> Profile:
     """Go on from the run's table of values, in which NaN marks what is still to do."""
     classifier, images, count = examiner.classifier, examiner.images, len(examiner.images)
     table, record = run.load(PROFILE, "profile") or ({}, {})
     table = {name: torch.zeros(count, dtype=torch.long) for name in ("forwards", "backwards")} | table
-    tasks = [pair for check in checks.values() for pair in check.tasks.items()]
+    names, tasks = zip(*(pair for check in checks.values() for pair in check.tasks.items()), strict=True)
+    done = sum(int((~table[name].isnan()).sum()) for name in names if name in table) / len(names)
     size, saved = devices.batch_size(classifier.device, classifier.activations), time.perf_counter()
 
     def save() -> None:
@@ -75,23 +93,25 @@ def profile(examiner: Examiner, checks: Mapping[str, Check], run: Run) -> Profil
         run.log({"checking": True, "seconds": time.perf_counter() - saved})
         saved = time.perf_counter()
 
-    def perform(task: Callable[[Part], Values], part: Part, rows: slice) -> None:
-        part.forwards = part.backwards = 0
-        for name, values in task(part).items():
-            table.setdefault(name, torch.full((count,), torch.nan))[rows] = values
-        table["forwards"][rows] += part.forwards
-        table["backwards"][rows] += part.backwards
+    def jobs() -> Iterator[_Job]:
+        """A worker gets all that is left of a batch. This process takes one task at a time, to save more often."""
+        for first in range(0, count, size):
+            some = images[positions := torch.arange(first, min(first + size, count))]
+            left = [at for at, name in enumerate(names) if name not in table or table[name][positions].isnan().any()]
+            yield from ((first, some, group) for group in ([left] if workers.engine else zip(left)) if group)
 
     try:
-        for first in range(0, count, size):
-            part = Part(classifier, images[rows := slice(first, first + size)], examiner.seed)
-            with seeding.seeded(examiner.seed, classifier.device, 2, first):
-                for number, (name, task) in enumerate(tasks, 1):
-                    if name not in table or table[name][rows].isnan().any():
-                        perform(task, part, rows)
-                    if time.perf_counter() - saved > SAVE_PERIOD:
-                        save()
-                    events.progress("Checking", first + len(part.images) * number / len(tasks), count)
+        for _, (rows, values, forwards, backwards) in workers.mapper(partial(_perform, examiner.portable(), tasks))(
+            jobs()
+        ):
+            for name, column in values.items():
+                table.setdefault(name, torch.full((count,), torch.nan))[rows] = column
+            table["forwards"][rows] += forwards
+            table["backwards"][rows] += backwards
+            if time.perf_counter() - saved > SAVE_PERIOD:
+                save()
+            done += (rows.stop - rows.start) * len(values.keys() & names) / len(names)
+            events.progress("Checking", done, count)
         bill = torch.stack(examiner.bill)
         table |= (other := {"clean": examiner.clean, "labels": images.labels, "ids": images.ids, "bill": bill})
         for check in checks.values():

@@ -1,6 +1,7 @@
 """The result of `evaluate`, and its stored form."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +13,18 @@ from torch import Tensor
 from a3d.attacks.access.oracle import Bill
 from a3d.attacks.attack import Attack, resolve
 from a3d.attacks.query.base import Query
-from a3d.core import rows
 from a3d.core.errors import InputError
-from a3d.core.statistics import around_mean, standard_error, wilson
+from a3d.core.metrics import headlines
+from a3d.core.statistics import standard_error, wilson
 from a3d.core.threat import Threat
+from a3d.evaluation import doubts, shards
 from a3d.evaluation.examiner import Outcome
-from a3d.evaluation.metrics import headlines, metric
+from a3d.evaluation.gates import Gate, interval
 from a3d.evaluation.profile import PROFILE, Profile
 from a3d.evaluation.queries import QueryStatistics
-from a3d.runtime.files import Record, read_tensors
+from a3d.runtime.files import Record, as_csv, read_tensors, write
+
+GALLERY, INDEX = "gallery.safetensors", "index.safetensors"
 
 
 class Assault(NamedTuple):
@@ -29,8 +33,25 @@ class Assault(NamedTuple):
     attack: Attack
     threat: Threat
     outcome: Outcome
+    """Without the examples."""
+    examples: shards.Examples
+    gallery: Mapping[str, Tensor]
+    """A few of them, beside their clean images."""
     surrogates: int
     """How many other models' gradients the attack had."""
+    targeted: bool
+
+
+class Index(NamedTuple):
+    """Which images they were."""
+
+    ids: Tensor
+    """Their positions in the data."""
+    files: Sequence[str]
+    names: Mapping[int, str]
+    """Of the classes, where they are known."""
+    marks: Tensor | None
+    """In a run folder: their hashes, by which two runs are paired."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +68,10 @@ class Evaluation:
     findings: tuple[str, ...]
     """What was seen of the model, and what was done about it."""
     seconds: float
+    index: Index
+    doubts: tuple[str, ...]
+    """About the model on the clean images."""
+    gates: tuple[Gate, ...] = ()
 
     @property
     def _assault(self) -> Assault:
@@ -105,13 +130,7 @@ class Evaluation:
     @property
     def intervals(self) -> dict[str, tuple[float, float] | None]:
         """Each score's 95 % interval, over the choice of images."""
-        found: dict[str, Any] = {
-            name: wilson(score, self.n) for name, score in self.scores.items() if name not in self.profile.values
-        }
-        for name, values in self.profile.values.items():
-            span = around_mean(values.double().numpy(), shares=metric(name).kind in ("accuracy", "share"))
-            found[name] = span and (span[0] if name == "relative_mce" else max(span[0], 0), span[1])
-        return found
+        return {name: interval(name, values) for name, values in self.values.items()}
 
     @property
     def sources(self) -> dict[str, str]:
@@ -127,9 +146,19 @@ class Evaluation:
         return self.outcome.robust_share > 0.5
 
     @property
+    def finished(self) -> Tensor:
+        """False where time ran out."""
+        return ~self.distances.isnan()
+
+    @property
+    def broken(self) -> Tensor:
+        """The images that have an example."""
+        return self.clean & ~self.robust & self.finished
+
+    @cached_property
     def examples(self) -> Tensor:
-        """NCHW; the clean image where nothing was found."""
-        return self.outcome.examples
+        """NCHW; the clean image where nothing was found. Many are read from the run folder, when first asked for."""
+        return self._assault.examples.whole()
 
     @property
     def predictions(self) -> Tensor:
@@ -157,12 +186,20 @@ class Evaluation:
     @property
     def curve(self) -> list[tuple[float, float]] | None:
         """After a minimum-norm attack: (radius, robust accuracy from that radius on), at every change."""
-        if self.random or not self.assault or not self.attack.minimal(self.threat.norm):
+        if self.random or not self.assault or not self.attack.minimal(self.threat.norm) or not self.finished.all():
             return None
         radii, counts = torch.cat([torch.zeros(1), self.distances[self.distances.isfinite()]]).unique(
             return_counts=True
         )
         return list(zip(radii.tolist(), ((self.n + 1 - counts.cumsum(0).double()) / self.n).tolist(), strict=True))
+
+    @property
+    def effort(self) -> list[tuple[int, float]]:
+        """(passes, the share of the images that so many had not broken), from one pass to the most that any took."""
+        spent, standing = self.bill.forwards + self.bill.backwards, int((self.clean & self.finished).sum())
+        passes, counts = spent[self.broken].unique(return_counts=True)
+        shares = [standing / self.n, *((standing - counts.cumsum(0).double()) / self.n).tolist()]
+        return list(zip([1, *passes.tolist(), int(spent.max())], [*shares, shares[-1]], strict=True))
 
     @cached_property
     def query_statistics(self) -> QueryStatistics | None:
@@ -170,42 +207,22 @@ class Evaluation:
         if not self.assault or not isinstance(self.attack, Query):
             return None
         outside = int((self.forwards - self.queries).sum())
-        return QueryStatistics.of(self.queries[self.clean], ~self.robust[self.clean], self.attack.budget, outside)
+        attacked = self.clean & self.finished
+        return QueryStatistics.of(self.queries[attacked], self.broken[attacked], self.attack.budget, outside)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the result is conclusive, and every gate holds."""
+        return self.conclusive and all(gate.passed for gate in self.gates)
 
     @property
     def reasons(self) -> list[str]:
-        """Why the robust accuracy may be too high, if there is a sign of that."""
+        """Why the figures may be wrong, if there is a sign of that. Gates that hold make up for unfinished images."""
         if not self.assault:
-            return []
-        bill, reasons = self.bill, []
-        flat = int((self.robust & (bill.queries >= 10) & (bill.blanks == bill.queries - 1)).sum())
-        room = not self.threat.bits or self.threat.eps * 255 > 0.999
-        if flat and room and not self.attack.white_box:
-            reasons.append(
-                f"The model's scores never changed on {flat} of the images that count as robust. "
-                "Give unrounded scores, or give labels and use auto-query or rays."
-            )
-        if self.attack.white_box and (blind := int((self.robust & bill.blind()).sum())):
-            reasons.append(
-                f"The model gave no usable gradient on {blind} of the images that count as robust. "
-                "Evaluate a differentiable version of it, or use auto-query."
-            )
-        if faulty := int((self.robust & (bill.faults > 0)).sum()):
-            reasons.append(
-                f"The model's output was NaN near {faulty} of the images that count as robust. "
-                "Make it defined for all pixels in [0, 1]."
-            )
-        late = int(((bill.query_breaks > 0) & (bill.gradients > 0)).sum())
-        if self.robust.any() and late >= max(3, 0.05 * int(self.clean.sum())):
-            reasons.append(
-                f"Queries broke {late} images that gradients could not, so the gradients hide what a stronger attack "
-                "would find. Evaluate the model without the step that hides them."
-            )
-        if disputed := int(self.outcome.disputed.sum()):
-            reasons.append(
-                f"The model changed its answer on {disputed} examples between two passes. "
-                "Check whether it is random or keeps state; if it depends on its batch, set batch_size to 1."
-            )
+            return list(self.doubts)
+        reasons = [*self.doubts, *doubts.of_attack(self.attack, self.threat, self.outcome)]
+        if (left := int((~self.finished).sum())) and not (self.gates and all(gate.passed for gate in self.gates)):
+            reasons.append(f"Time ran out before {left} images, which do not count as robust. Run it again to go on.")
         return reasons
 
     @property
@@ -225,10 +242,19 @@ class Evaluation:
             + f"n={self.n}, {self.threat}, attack {self.attack}{'' if self.conclusive else ', INCONCLUSIVE'})"
         )
 
-    def record(self) -> Record:
-        """What `result.json` holds."""
+    @property
+    def classes(self) -> list[Record]:
+        """For each class: its `label`, its number of images `n`, and its accuracies."""
         counts, shown = self.labels.bincount(), {"clean", "adversarial", "corruption", "system"}
         sums = {name: self.labels.bincount(values).tolist() for name, values in self.values.items() if name in shown}
+        return [
+            {"label": label, "n": n} | {name: totals[label] / n for name, totals in sums.items()}
+            for label, n in enumerate(counts.tolist())
+            if n
+        ]
+
+    def record(self) -> Record:
+        """What `result.json` holds."""
         return {
             "scores": self.scores,
             "n": self.n,
@@ -244,36 +270,60 @@ class Evaluation:
             "attack": self.assault and self.attack.model_dump(mode="json"),
             "passes": {name: int(getattr(self, name).sum()) for name in ("forwards", "backwards", "queries")},
             "seconds": self.seconds,
-            "classes": [
-                {"label": label, "n": n} | {name: totals[label] / n for name, totals in sums.items()}
-                for label, n in enumerate(counts.tolist())
-                if n
-            ],
+            "classes": self.classes,
             "curve": self.curve,
             "query_statistics": self.query_statistics and asdict(self.query_statistics),
             "surrogates": self.surrogates,
+            "targeted": bool(self.assault and self.assault.targeted),
+            "unfinished": int((~self.finished).sum()) if self.assault else 0,
+            "names": {str(label): name for label, name in self.index.names.items()},
+            "doubts": self.doubts,
+            "gates": list(map(asdict, self.gates)),
         }
+
+    def table(self) -> dict[str, list[Any]]:
+        """One row per image, by column: what `pandas.DataFrame` takes."""
+        index, labels = self.index, self.labels.tolist()
+        columns = {"id": index.ids.tolist(), "file": list(index.files), "label": labels, "class": self._named(labels)}
+        columns |= {name: self.values[name].double().round(decimals=6).tolist() for name in headlines(self.values)}
+        if self.assault:
+            predictions, distances = self.predictions.tolist(), self.distances.tolist()
+            columns |= {"finished": self.finished.int().tolist(), "prediction": predictions}
+            columns |= {"predicted_class": self._named(predictions)}
+            columns |= {"distance": [float(f"{value:.7g}") if math.isfinite(value) else None for value in distances]}
+        columns |= {name: getattr(self, name).tolist() for name in ("forwards", "backwards", "queries")}
+        return {name: column for name, column in columns.items() if column}
+
+    def _named(self, classes: list[int]) -> list[str]:
+        return [self.index.names.get(number, "") for number in classes] if self.index.names else []
+
+    def to_csv(self, path: str | Path) -> None:
+        table = self.table()
+        write(Path(path).expanduser(), as_csv([list(table), *zip(*table.values(), strict=True)]))
 
     @classmethod
     def load(cls, folder: Path, record: Record) -> "Evaluation":
         table, about = read_tensors(folder / PROFILE, "profile") if record.get("sources") else ({}, {})
-        profile = Profile.of(table, about) if table else Profile()
-        rest = record["random"], tuple(record["findings"]), record["seconds"]
-        if not record["attack"]:
-            return cls(table["labels"], table["clean"], None, profile, Bill(*table["bill"]), *rest)
-        shards = [read_tensors(path, "shard")[0] for path in sorted(folder.glob("shards/*.safetensors"))]
-        if sum(len(shard["labels"]) for shard in shards) != record["n"]:
-            raise InputError(f"{folder} lacks some of its shards. Run its command again.")
-        labels, outcome = torch.cat([shard["labels"] for shard in shards]), rows.concat(list(map(unpacked, shards)))
-        assault = Assault(resolve(record["attack"]), Threat(**record["threat"]), outcome, record.get("surrogates", 0))
-        return cls(labels, outcome.clean_share, assault, profile, outcome.bill, *rest)
-
-
-def packed(outcome: Outcome) -> dict[str, Any]:
-    named = outcome._asdict()
-    return named.pop("bill")._asdict() | named
-
-
-def unpacked(tensors: Mapping[str, Any]) -> Outcome:
-    named = {**tensors, "bill": Bill(*(tensors[name] for name in Bill._fields))}
-    return Outcome(*(named[name] for name in Outcome._fields))
+        profile, assault = Profile.of(table, about) if table else Profile(), None
+        if record["attack"]:
+            table, examples = shards.stored(folder, record["n"])
+            outcome, gallery = shards.unpacked(table), read_tensors(folder / GALLERY, "gallery")[0]
+            attack, threat = resolve(record["attack"]), Threat(**record["threat"])
+            assault = Assault(
+                attack, threat, outcome, examples, gallery, record.get("surrogates", 0), record["targeted"]
+            )
+        names = {int(label): name for label, name in record.get("names", {}).items()}
+        marks, listed = read_tensors(folder / INDEX, "index") if (folder / INDEX).exists() else ({}, {})
+        return cls(
+            table["labels"],
+            assault.outcome.clean_share if assault else table["clean"],
+            assault,
+            profile,
+            assault.outcome.bill if assault else Bill(*table["bill"]),
+            record["random"],
+            tuple(record["findings"]),
+            record["seconds"],
+            Index(table["ids"], listed.get("files", ()), names, marks.get("marks")),
+            tuple(record.get("doubts", ())),
+            tuple(Gate(**gate) for gate in record.get("gates", ())),
+        )

@@ -53,7 +53,7 @@ def tabulate(models: Sequence[str], options: TabulateOptions, evaluate: Callable
         str(given if isinstance(given, str | Path) else attack)
         for given, attack in zip(options.attack, attacks, strict=True)
     ]
-    shared: dict[str, Any] = options.model_dump(exclude={"attack", "out"})
+    shared: dict[str, Any] = {name: value for name, value in options if name not in ("attack", "out")}
     entries, plan = [], list(product(enumerate(attacks), enumerate(models)))
     with open_run(options.out, {"verb": "tabulate", "attacks": names, "models": models} | vars(threat)) as run:
         for (row, attack), (column, model) in plan:

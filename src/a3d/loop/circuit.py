@@ -44,7 +44,7 @@ class _Stages:
         return (self.options.seed + number) % 2**32
 
     def measuring(self, *names: str) -> dict[str, Any]:
-        return self.options.model_dump(include={"eps", "norm", "seed", "device"}) | {"out": self.folder(*names)}
+        return self.options.given("eps", "norm", "seed") | {"out": self.folder(*names), "expected_accuracy": 0}
 
     def search(self, name: str, number: int, objective: Attack) -> Any:
         events.note(f"{name.capitalize()}: searching for cells under {objective}")

@@ -1,10 +1,13 @@
 """`experiment`: a grid of searches, trained and measured alike (Sun et al., Tables VIII to XII)."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
-from typing import Any
+from itertools import product, starmap
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +18,9 @@ from a3d.core.circuit_options import CircuitOptions
 from a3d.core.errors import InputError
 from a3d.core.experiment_options import ExperimentOptions
 from a3d.core.fit_options import SearchArchitectureOptions
+from a3d.core.metrics import metric
 from a3d.core.threat import Threat
 from a3d.data.images import Images, checked
-from a3d.evaluation.metrics import metric
 from a3d.loop.archive import affordable
 from a3d.loop.outcomes import Arm, Experiment, Replicate
 from a3d.models import sources
@@ -25,13 +28,16 @@ from a3d.nas.relaxations import RELAXATIONS
 from a3d.nas.space import random_cells
 from a3d.noise import names
 from a3d.noise.system import is_photographs
+from a3d.runtime.files import write
 from a3d.runtime.folder import open_run
+from a3d.runtime.workers import Workers
 from a3d.training.estimate import Estimate
 from a3d.training.objectives import goals
 
 RANDOM, SEARCHED, CIRCUIT = "random-cells", "searched", "circuit"
 Key = tuple[str, str | None]
 """An arm's baseline or method, and its objective."""
+Files = dict[Path, bytes]
 PROBE = 4
 """The batch of a dry run on a CPU. A grid has too many stages, and some too large, to try at their own."""
 
@@ -55,6 +61,25 @@ def arms(options: ExperimentOptions, images: Images) -> list[Key]:
     return list(dict.fromkeys([*((name, None) for name in fixed), *product(options.methods, options.objectives)]))
 
 
+class _Job(NamedTuple):
+    seed: int
+    arms: list[Key]
+    files: Files | None
+    """What its folders hold so far, for a worker that cannot see them."""
+
+
+def _files(root: Path, folders: Iterable[Path]) -> Files:
+    paths = (path for folder in folders for path in (root / folder).rglob("[!.]*") if path.is_file())
+    return {
+        path.relative_to(root): path.read_bytes() for path in sorted(paths, key=lambda path: path.name != "run.json")
+    }
+
+
+def _restore(root: Path, files: Files) -> None:
+    for path, content in files.items():
+        write(root / path, content)
+
+
 @dataclass(frozen=True)
 class _Bench:
     verbs: Any
@@ -66,10 +91,21 @@ class _Bench:
     models: dict[Key, nn.Module]
     """Those of this seed under the first objective."""
 
+    def folder(self, arm: Key) -> Path:
+        name = re.sub(r"\W", "-", f"{self.plan.index(arm):02} {arm[0]} {arm[1] or ''}".strip())[:80]
+        return Path(name, f"seed-{self.seed}")
+
     def at(self, arm: Key, stage: str) -> dict[str, Any]:
         """A stage's seed and folder."""
-        name = re.sub(r"\W", "-", f"{self.plan.index(arm):02} {arm[0]} {arm[1] or ''}".strip())[:80]
-        return {"seed": self.seed, "out": self.options.out and self.options.out / name / f"seed-{self.seed}" / stage}
+        return {"seed": self.seed, "out": self.options.out and self.options.out / self.folder(arm) / stage}
+
+    def __call__(self, job: _Job) -> tuple[list[Replicate], Files]:
+        """Given files, it works in a folder of its own, and gives back what is there in the end."""
+        with TemporaryDirectory(prefix="a3d-") as scratch:
+            options = self.options if job.files is None else self.options.model_copy(update={"out": Path(scratch)})
+            bench = replace(self, options=options, seed=job.seed, models={})
+            _restore(Path(scratch), job.files or {})
+            return [bench.replicate(arm) for arm in job.arms], _files(Path(scratch), [Path()])
 
     def architecture(self, arm: Key) -> tuple[Any, float]:
         """With the seconds of its search."""
@@ -97,11 +133,16 @@ class _Bench:
         return attack
 
     def replicate(self, arm: Key) -> Replicate:
+        events.note(f"Seed {self.seed}: {' under '.join(filter(None, arm))}")
         options, (architecture, seconds) = self.options, self.architecture(arm)
         trained = self.verbs.train(architecture, self.training, **options.stage("train") | self.at(arm, "train"))
         if arm[1] == options.objectives[0]:
             self.models[arm] = trained.model
-        shared, values, reasons = options.model_dump(include={"eps", "norm", "device"}), dict[str, Tensor](), []
+        shared, values, reasons = (
+            options.model_dump(include={"eps", "norm", "device"}) | {"expected_accuracy": 0},
+            dict[str, Tensor](),
+            [],
+        )
         for number, attack in enumerate(options.attacks):
             result = self.verbs.evaluate(
                 trained.model, self.test, attack=attack, **shared, **self.at(arm, f"attack-{number}")
@@ -121,25 +162,37 @@ class _Bench:
         return Replicate(trained.parameters, seconds, values, reasons)
 
 
-def experiment(data: Images, test: Images, options: ExperimentOptions, verbs: Any) -> Experiment:
+def experiment(data: Images, test: Images, options: ExperimentOptions, verbs: Any, workers: Workers) -> Experiment:
     plan, training = arms(options, data), data.first(options.n, options.seed)
-    test, found = (
-        test.first(options.test_n, options.seed).apart_from(training),
-        {arm: list[Replicate]() for arm in plan},
-    )
+    test = test.first(options.test_n, options.seed).apart_from(training)
     settings = {"verb": "experiment", "data": training.fingerprint(), "test": test.fingerprint()}
     with open_run(
         options.out,
         settings | options.model_dump(mode="json", exclude={"out", "device", "dry_run", "seeds", "test", "stand_in"}),
     ) as run:
-        for seed in range(options.seed, options.seed + options.seeds):
-            bench = _Bench(verbs, options, plan, training, test, seed, {})
-            for arm in plan:
-                events.note(f"Seed {seed}: {' under '.join(filter(None, arm))}")
-                found[arm].append(bench.replicate(arm))
-        result = Experiment([Arm.of(*arm, replicates) for arm, replicates in found.items()], len(test), options.seeds)
+        bench = _Bench(verbs, options, plan, training, test, options.seed, {})
+        seeds, found = range(options.seed, options.seed + options.seeds), dict[tuple[Key, int], Replicate]()
+        pairs, apart = list(product(seeds, _chains(plan, options))), not workers.run(run).folder
+
+        def job(seed: int, chain: list[Key]) -> _Job:
+            folders = map(replace(bench, seed=seed).folder, chain)
+            return _Job(seed, chain, _files(run.folder, folders) if run.folder and apart else None)
+
+        for at, (replicates, files) in workers.mapper(bench, trains=True)(starmap(job, pairs)):
+            _restore(run.folder or Path(), files)
+            found |= {(arm, pairs[at][0]): one for arm, one in zip(pairs[at][1], replicates, strict=True)}
+            events.progress("Experiment", len(found), len(plan) * len(seeds))
+        result = Experiment([Arm.of(*arm, [found[arm, seed] for seed in seeds]) for arm in plan], len(test), len(seeds))
         run.finish("experiment", result.record() | {"threat": vars(Threat(options.norm, options.eps))})
     return result
+
+
+def _chains(plan: list[Key], options: ExperimentOptions) -> list[list[Key]]:
+    """The arms that one worker takes together: a searched attack needs the model of its method's first objective."""
+    chains: dict[Key, list[Key]] = {}
+    for arm in plan:
+        chains.setdefault((arm[0], options.objectives[0]) if arm[1] == SEARCHED else arm, []).append(arm)
+    return list(chains.values())
 
 
 def stand_in(images: int, side: int, classes: int) -> Images:

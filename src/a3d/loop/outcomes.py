@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from a3d.core.metrics import metric
 from a3d.core.statistics import around_mean
-from a3d.evaluation.metrics import metric
 from a3d.runtime.files import Record
 
 

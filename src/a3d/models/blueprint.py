@@ -24,7 +24,7 @@ class Normalised(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, mean: Any, std: Any) -> None:
+    def __init__(self, network: Any, mean: Any, std: Any) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("mean", torch.as_tensor(mean).view(-1, 1, 1))

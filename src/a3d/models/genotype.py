@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from a3d.core.errors import InputError, blaming, unknown
+from a3d.core.errors import SPEC_MB, InputError, blaming, unknown
 from a3d.core.spec import Spec
 from a3d.models.operations import OPERATIONS
 from a3d.runtime.files import read_json, write_json
@@ -41,7 +41,7 @@ class Genotype(Spec):
 
     @classmethod
     def load(cls, path: str | Path) -> "Genotype":
-        return cls(**read_json(Path(path), "genotype"))
+        return cls(**read_json(Path(path), "genotype", SPEC_MB))
 
     def to_darts(self) -> str:
         return f"Genotype({', '.join(f'{kind}={list(edges)}, {kind}_concat=[2, 3, 4, 5]' for kind, edges in self)})"

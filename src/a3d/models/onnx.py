@@ -1,39 +1,42 @@
 """An ONNX file as a function of images. It has no gradients."""
 
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from a3d.core.classifier import Model
-from a3d.core.errors import InputError, blaming
+from a3d.core.errors import InputError, blaming, library
+from a3d.models.checkpoints import in_batches
 
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_TYPES = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "tensor(double)": torch.float64}
 
 
-def load_onnx(path: Path) -> Model:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise InputError("ONNX files need onnxruntime. Run: pip install onnxruntime") from None
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle threads would starve torch's.
-    local = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
-    with blaming(f"Cannot read {path}", "Give a whole ONNX file, with any external weights beside it."):
-        session = onnxruntime.InferenceSession(path, options, local)
-    given, *more = session.get_inputs()
-    if more or len(given.shape) != 4 or given.type not in _TYPES:
-        inputs = ", ".join(f"{entry.type} {entry.shape}" for entry in (given, *more))
-        raise InputError(f"{path} takes {inputs}. It must take one batch of float images with pixels in [0, 1].")
-    output = max(session.get_outputs(), key=lambda entry: entry.type in _TYPES and len(entry.shape) == 2).name
-    channels_last = given.shape[3] in (1, 3) and given.shape[1] not in (1, 3)
+class Onnx:
+    def __init__(self, path: Path) -> None:
+        onnxruntime, self.path = library("onnxruntime"), path.absolute()
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle threads would starve torch's.
+        options.intra_op_num_threads = torch.get_num_threads()
+        local = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
+        with blaming(f"Cannot read {path}", "Give a whole ONNX file, with any external weights beside it."):
+            self.session = onnxruntime.InferenceSession(path, options, local)
+        self.input, *more = given = self.session.get_inputs()
+        if more or len(shape := self.input.shape) != 4 or self.input.type not in _TYPES:
+            inputs = ", ".join(f"{entry.type} {entry.shape}" for entry in given)
+            raise InputError(f"{path} takes {inputs}. It must take one batch of float images.")
+        self.output = max(self.session.get_outputs(), key=lambda entry: entry.type in _TYPES and len(entry.shape) == 2)
+        self.channels_last = shape[3] in (1, 3) and shape[1] not in (1, 3)
+        self.shape = [shape[axis] for axis in ((0, 3, 1, 2) if self.channels_last else range(4))]
 
-    def model(images: Tensor) -> np.ndarray:
-        pixels = (images.permute(0, 2, 3, 1) if channels_last else images).detach().cpu().contiguous().numpy()
-        size = given.shape[0] if isinstance(given.shape[0], int) else len(pixels)
-        # A file with a fixed batch size gets its last batch filled with repeats.
-        batches = (np.resize(pixels[at : at + size], (size, *pixels.shape[1:])) for at in range(0, len(pixels), size))
-        replies = [session.run([output], {given.name: batch.astype(_TYPES[given.type])})[0] for batch in batches]
-        return np.concatenate(replies)[: len(pixels)]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Onnx, (self.path,)
 
-    return model
+    def __call__(self, images: Tensor) -> Any:
+        pixels = (images.permute(0, 2, 3, 1) if self.channels_last else images).detach().cpu()
+        fixed = isinstance(self.shape[0], int)
+        return (in_batches(self._run, pixels, self.shape[0]) if fixed else self._run(pixels)).numpy()
+
+    def _run(self, pixels: Tensor) -> Tensor:
+        batch = pixels.to(_TYPES[self.input.type]).contiguous().numpy()
+        return torch.from_numpy(self.session.run([self.output.name], {self.input.name: batch})[0])

@@ -1,48 +1,97 @@
 """From whatever the user calls their model to something that can be called."""
 
+import copy
 import importlib
 import importlib.util
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from a3d.core.classifier import Model
-from a3d.core.errors import InputError, blaming, unknown
+from a3d.core.errors import SPEC_MB, InputError, blaming, bounded, unknown
+from a3d.core.options import ModelOptions
 from a3d.core.spec import fold_case
-from a3d.models import baselines
+from a3d.models import baselines, checkpoints
 from a3d.models.blueprint import ARCHITECTURES, Normalised, load_model
 from a3d.models.genotype import PUBLISHED, Genotype
 from a3d.models.graph import Graph
-from a3d.models.onnx import load_onnx
+from a3d.models.libraries import LIBRARIES, Preprocessing, weights_only
+from a3d.models.onnx import Onnx
+from a3d.models.preprocessed import intake_of, preprocessed
+from a3d.runtime.files import is_ours
 
 SAMPLE = Path(__file__).parent / "sample.safetensors"
-FORMS = "Give a module, file.py:function, package.module:function, timm:NAME, file.onnx, a `train` run, or sample."
+FORMS = (
+    "Give a module, file.py:function, package.module:function, timm:NAME, torchvision:NAME, hf:NAME, robustbench:NAME, "
+    "file.onnx, file.pt2, a `train` run, or sample."
+)
 
 
-def load(source: Any) -> Model:
+def load(source: Any, options: ModelOptions | None = None) -> Model:
+    options = options or ModelOptions()
+    named = _library(source)
+    build = partial(_pretrained, *named, options) if named else partial(_plain, source, options)
+    model = checkpoints.fitted(build, options.checkpoint, options.trust) if options.checkpoint else build(None)
+    steps = _preprocessing(*named, options, model) if named else Preprocessing(intake_of(model))
+    classes = () if options.checkpoint else steps.intake.classes
+    if options.preprocessing:
+        if not (like := _library(options.preprocessing)):
+            raise InputError(f"preprocessing cannot be {options.preprocessing!r}. Name a model, as in timm:resnet18.")
+        steps = _preprocessing(*like, options, None)
+    if not (named or options.preprocessing or options.mean or options.std):
+        return model
+    if isinstance(model, nn.Module) and any(isinstance(part, Normalised) for part in model.modules()):
+        raise InputError("This model normalises its images itself. Leave out mean, std and preprocessing.")
+    given = {name: value for name in ("mean", "std") if (value := getattr(options, name))}
+    prepared = preprocessed(model, steps._replace(intake=replace(steps.intake, classes=classes), **given))
+    return prepared.eval() if named else prepared
+
+
+def _library(source: Any) -> tuple[str, str] | None:
+    library, colon, name = source.partition(":") if isinstance(source, str) else ("", "", "")
+    return (library.strip().lower(), name.strip()) if colon and library.strip().lower() in LIBRARIES else None
+
+
+def _pretrained(library: str, name: str, options: ModelOptions, classes: int | None) -> nn.Module:
+    with blaming(f"Cannot load {library}:{name}", LIBRARIES[library].fix), weights_only(not options.trust):
+        return LIBRARIES[library].network(name, options.trust, not options.checkpoint, classes)
+
+
+def _preprocessing(library: str, name: str, options: ModelOptions, network: Any) -> Preprocessing:
+    with blaming(f"Cannot get the preprocessing of {library}:{name}", LIBRARIES[library].fix):
+        return LIBRARIES[library].preprocessing(name, options.trust, network)
+
+
+def _plain(source: Any, options: ModelOptions, classes: int | None) -> Model:
     if callable(source):
-        return source
+        return copy.deepcopy(source) if options.checkpoint else source
     if not isinstance(source, str | Path):
         raise InputError(f"A {type(source).__name__} is not a model. {FORMS}")
     text, path = str(source), Path(source).expanduser()
     if fold_case(text) == "sample":
         return load_model(SAMPLE)
-    if path.is_dir() and not (path / "model.safetensors").exists():
-        raise InputError(f"{path} holds no model.safetensors, which a finished `train` run writes. {FORMS}")
-    if path.is_dir() or path.suffix.lower() == ".safetensors":
-        return load_model(path / "model.safetensors" if path.is_dir() else path)
-    if path.suffix.lower() == ".onnx":
-        return load_onnx(path)
-    if text.lower().startswith("timm:"):
-        return _timm(text[5:].strip())
+    if path.is_dir():
+        if not (path / "model.safetensors").exists():
+            hint = f"For a model of transformers, write hf:{text}." if (path / "config.json").exists() else FORMS
+            raise InputError(f"{path} holds no model.safetensors, which a finished `train` run writes. {hint}")
+        path /= "model.safetensors"
+    if (suffix := path.suffix.lower()) == ".safetensors":
+        if not is_ours(path):
+            raise checkpoints.only_weights(path)
+        return load_model(path)
+    if suffix == ".onnx":
+        return Onnx(path)
+    if suffix in checkpoints.SUFFIXES:
+        return checkpoints.whole(path, options.trust)
     where, _, name = text.rpartition(":")
     if not where or not name.replace(".", "").isidentifier():
         hint = f"Name the function that returns the model, as in {text}:build." if text.endswith(".py") else FORMS
@@ -67,14 +116,14 @@ def architecture(source: Any) -> Genotype | str | nn.Module:
     for file, named in ((path, None), (Path(where).expanduser(), given)):
         if file.is_file() and file.suffix.lower() in (".py", ".txt", ".log"):
             with blaming(f"Cannot read {file}", "Save it in UTF-8."):
-                written = file.read_text("utf-8-sig")
+                written = bounded(file, 100 * SPEC_MB).read_text("utf-8-sig")
             if named is None or (
                 "Genotype(" in written and not re.search(rf"(def|class) {re.escape(named)}\b", written)
             ):
                 return Genotype.from_darts(written, named)
     if not (where or path.exists()):
         raise unknown("architecture", source, ARCHITECTURES)
-    if not isinstance(model := load(source), nn.Module) or isinstance(model, Graph):
+    if not isinstance(model := load(source), nn.Module) or isinstance(model, Graph | checkpoints.Exported):
         raise InputError(f"{source} has no training mode. Give the nn.Module, or the function that builds it.")
     return model
 
@@ -110,25 +159,3 @@ def _file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-class _Resized(nn.Module):
-    """Scales images to the size that a network was trained at."""
-
-    def __init__(self, network: nn.Module, size: tuple[int, int]) -> None:
-        super().__init__()
-        self.network, self.size = network, size
-
-    def forward(self, images: Tensor) -> Tensor:
-        if images.shape[2:] != self.size:
-            images = F.interpolate(images.float(), self.size, mode="bilinear", antialias=True).to(images.dtype)
-        return self.network(images)
-
-
-def _timm(name: str) -> nn.Module:
-    import timm  # It takes a second to import.
-
-    with blaming(f"Cannot load timm:{name}", "Check the name with timm.list_pretrained(), and the network."):
-        network = timm.create_model(name, pretrained=True)
-    config = timm.data.resolve_model_data_config(network)
-    return _Resized(Normalised(network, config["mean"], config["std"]), tuple(config["input_size"][1:])).eval()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from a3d.nas.relaxations import RELAXATIONS, AdversarialSmoothDarts
 from a3d.nas.supernet import MIX, derive, path
 from a3d.nas.task import Task
+from a3d.runtime import ranks
 from a3d.runtime.files import Record
 from a3d.training.estimate import Stage
 from a3d.training.feed import Lesson
@@ -83,6 +84,7 @@ class Bilevel(Learner):
             value, *slopes = self.replays("weights" if mix else "tables", work, loss.images, loss.labels, *mix)
             torch._foreach_add_(totals, slopes, alpha=weight)
             values[name] = values.get(name, 0) + weight * value
+        ranks.average([*totals, *values.values()])
         for parameter, total in zip(weights, totals, strict=True):
             parameter.grad = total
         return values
@@ -90,7 +92,7 @@ class Bilevel(Learner):
     def _loss_under(self, mix: Tensor, lesson: Lesson) -> Tensor:
         self.model.fixed = mix
         with self.subject.resting():
-            return CrossEntropy(lesson.batch.origin, lesson.batch.label)(self.subject)
+            return lesson.weight * CrossEntropy(lesson.batch.origin, lesson.batch.label)(self.subject)
 
     def _look_ahead(self, training: Losses, judging: Losses, rate: float) -> dict[str, Tensor]:
         """DARTS's second order: the tables' gradient after one step of the weights, by a finite difference."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from a3d.nas.supernet import FAN_IN, MIX, derive, path
+from a3d.runtime import ranks
 
 
 class Darts(nn.Module):
@@ -96,8 +97,10 @@ class AdversarialSmoothDarts(SmoothDarts):
         own, mix, radius = self.mix().detach(), super().training_mix(share, loss), self.radius(share)
         for _ in range(7):
             (slope,) = torch.autograd.grad(loss(mix.requires_grad_()), mix)
+            ranks.average([slope])
             mix = _projected((mix.detach() + 2 * radius / 7 * slope.sign()).clamp(own - radius, own + radius))
-        return mix if loss(mix) >= loss(own) else own
+        ranks.average([gain := loss(mix) - loss(own)])
+        return mix if gain >= 0 else own
 
 
 def _projected(mix: Tensor) -> Tensor:

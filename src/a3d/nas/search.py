@@ -1,6 +1,7 @@
 """`search_architecture`: one of the methods, on one half of the images, judged on the other."""
 
 import time
+from collections.abc import Iterator
 
 import torch
 
@@ -16,8 +17,10 @@ from a3d.nas.result import ArchitectureSearch, Trial
 from a3d.nas.space import BARE, CellSpace, price_list
 from a3d.nas.supernet import derive
 from a3d.nas.task import Task
+from a3d.runtime import ranks
 from a3d.runtime.files import write
 from a3d.runtime.folder import Run, open_run
+from a3d.runtime.workers import Workers
 from a3d.search import driver, methods
 from a3d.search.predictor import Predictor
 from a3d.training.estimate import Estimate, announce, estimated
@@ -28,7 +31,7 @@ from a3d.training.train import blueprint_of, chosen
 
 
 def search_architecture(
-    data: Images, options: SearchArchitectureOptions, device: torch.device
+    data: Images, options: SearchArchitectureOptions, device: torch.device, workers: Workers
 ) -> ArchitectureSearch | Estimate:
     images, mix = chosen(data, options, 4), goals(options.objective, options.steps)
     objective, blueprint = Objective.of(mix, options, images), blueprint_of(BARE, data, images, options)
@@ -57,13 +60,14 @@ def search_architecture(
             space = CellSpace(stored[0], limits)
         elif options.max_latency:
             run.save("prices.safetensors", "prices", space.prices, {})
+        space = CellSpace(ranks.from_first(space.prices), limits)
         announce(lambda: method().stages(), options, device, run)
         if isinstance(learner := method(), Bilevel):
             history = fit(learner, run, "Searching for a cell")
             strengths = learner.model.strengths().detach().cpu()
             result = ArchitectureSearch(space.trimmed(derive(strengths)), strengths, history)
         else:
-            result = _sampled(learner, space, options, run)
+            result = _sampled(learner, space, options, run, workers)
         if run.folder:
             result.genotype.save(run.folder / "genotype.json")
             write(run.folder / "genotype.txt", f"{result.genotype.to_darts()}\n".encode())
@@ -73,25 +77,37 @@ def search_architecture(
 
 
 def _sampled(
-    scorer: Sharing | Retraining, space: CellSpace, options: SearchArchitectureOptions, run: Run
+    scorer: Sharing | Retraining, space: CellSpace, options: SearchArchitectureOptions, run: Run, workers: Workers
 ) -> ArchitectureSearch:
     history = scorer.prepare(run)
     known = {(trial := Trial(**entry)).genotype: trial for entry in run.journal() if "genotype" in entry}
 
-    def measure(genotype: Genotype) -> driver.Objectives:
-        if genotype not in known:
-            started, checkpoint = time.perf_counter(), f"trial-{len(known)}.safetensors"
-            cost, (parameters, latency) = scorer.cost(genotype, run, checkpoint), space.price(genotype)
-            known[genotype] = Trial(
-                genotype=genotype,
-                cost=cost,
-                parameters=int(parameters),
-                latency=options.max_latency and float(latency),
-                seconds=time.perf_counter() - started,
-            )
-            run.log(known[genotype].model_dump(mode="json"))
-            run.discard(checkpoint)
-        return known[genotype].objectives
+    own, checkpoints = workers.run(run), dict[Genotype, str]()
+
+    def score(job: tuple[Genotype, str]) -> Trial:
+        started, (genotype, checkpoint) = time.perf_counter(), job
+        cost, (parameters, latency) = scorer.cost(genotype, own, checkpoint), space.price(genotype)
+        return Trial(
+            genotype=genotype,
+            cost=cost,
+            parameters=int(parameters),
+            latency=options.max_latency and float(latency),
+            seconds=time.perf_counter() - started,
+        )
+
+    scored = workers.mapper(score, trains=True)
+
+    def measure(genotypes: list[Genotype]) -> Iterator[driver.Objectives]:
+        for genotype in genotypes:
+            checkpoints[genotype] = f"trial-{len(checkpoints)}.safetensors"
+        arriving = scored([(genotype, checkpoints[genotype]) for genotype in genotypes if genotype not in known])
+        for genotype in genotypes:
+            while genotype not in known:
+                _, trial = next(arriving)
+                known[trial.genotype] = trial
+                run.log(trial.model_dump(mode="json"))
+                run.discard(checkpoints[trial.genotype])
+            yield known[genotype].objectives
 
     def begin(attempt: int) -> driver.Searcher:
         seed = (options.seed + attempt) % 2**32

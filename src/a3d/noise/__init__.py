@@ -9,7 +9,8 @@ from torch import Tensor
 from a3d.core import seeding
 from a3d.core.errors import InputError, unknown
 from a3d.core.spec import fold_case
-from a3d.data.images import as_bytes, checked_pixels
+from a3d.data.images import checked_pixels
+from a3d.data.photos import as_bytes
 from a3d.noise import corruptions, frost, sequences
 
 __all__ = ["corrupt", "perturb"]

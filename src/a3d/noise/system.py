@@ -1,6 +1,5 @@
 """System noise (ImageNet-S; Wang et al. 2021): what real decoders and resizers do differently."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from a3d.core import devices
+from a3d.core import devices, errors
 from a3d.core.errors import InputError, blaming
 from a3d.data.photos import CROP, Photos, decoded, opened
 from a3d.noise.digital import each
@@ -21,10 +20,7 @@ _PACKAGES = {"cv2": "opencv-python-headless", "av": "av"}
 
 
 def library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise InputError(f"This check needs the library {name}. Run: pip install {_PACKAGES[name]}") from None
+    return errors.library(name, _PACKAGES[name])
 
 
 def _by_pillow(method: str, array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -78,7 +74,7 @@ def require(variants: Sequence[str]) -> None:
             library(name)
 
 
-def is_photographs(store: Tensor | Photos) -> bool:
+def is_photographs(store: object) -> bool:
     """Whether these are files that any pipeline would resize, and not small images that are used as they are."""
     return isinstance(store, Photos) and (store.crop < 1 or min(store.frame[1:]) >= 128)
 

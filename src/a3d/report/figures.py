@@ -2,9 +2,8 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import cycle, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,14 @@ from PIL import Image
 from torch import Tensor
 
 from a3d.core.geometry import TINY
-from a3d.runtime.files import Record, read_tensors
+from a3d.runtime.files import Record
 
 BLUE, GREY, ORANGE = "#2563a8", "#9aa3ad", "#c2570c"
 COLOURS = (BLUE, ORANGE, "#2f7d4f", "#7a4fb0", "#566170", "#b0306a")
 
 
-def gallery(folder: Path) -> list[Record]:
+def gallery(shown: Mapping[str, Tensor]) -> list[Record]:
     """Some broken images, each with its perturbation stretched to full contrast, and its example."""
-    shown, _ = read_tensors(folder / "gallery.safetensors", "gallery")
     entries = []
     for at, (image, example) in enumerate(zip(shown["images"], shown["examples"], strict=True)):
         offset = example - image
@@ -34,30 +32,8 @@ def png(pixels: Tensor) -> str:
     pixels = pixels if len(pixels) == 3 else pixels.mean(0, keepdim=True).expand(3, -1, -1)
     picture, file = Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).numpy()), io.BytesIO()
     picture.thumbnail((224, 224))
-    picture.save(file, "png")
+    picture.save(file, "png", compress_level=1)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def curve(points: list[tuple[float, float]], threat: Record) -> Markup:
-    def draw(axes: Any) -> None:
-        end = 1.05 * max(points[-1][0], threat["eps"])
-        radii, shares = zip(*points, (end, points[-1][1]), strict=True)
-        axes.step(radii, [100 * share for share in shares], where="post", color=BLUE)
-        axes.axvline(threat["eps"], color=GREY, linestyle="--", label="eps")
-        axes.set(xlim=0, ylim=0)
-
-    return chart(draw, f"{threat['norm'].capitalize()} radius", "Robust accuracy (%)")
-
-
-def successes(points: list[tuple[int, float]], budget: int) -> Markup:
-    def draw(axes: Any) -> None:
-        queries, shares = zip((1, 0), *points, (budget, points[-1][1]), strict=True)
-        axes.step(queries, [100 * share for share in shares], where="post", color=BLUE)
-        axes.axvline(budget, color=GREY, linestyle="--", label="Budget")
-        axes.set(xscale="log", ylim=(0, 102))
-        axes.xaxis.set_major_formatter("{x:,g}")
-
-    return chart(draw, "Queries", "Broken (%)")
 
 
 def shots(entries: list[Record]) -> Markup:

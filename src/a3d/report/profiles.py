@@ -5,7 +5,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from a3d.evaluation.metrics import headlines, metric, ordered
+from a3d.core.metrics import headlines, metric, ordered
 from a3d.noise.corruptions import CORRUPTIONS
 from a3d.report.figures import COLOURS, canvas, png, svg
 from a3d.runtime.files import Record, read_tensors

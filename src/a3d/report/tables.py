@@ -1,14 +1,12 @@
-"""An experiment's tables, as rows of text and as Markdown, CSV and LaTeX."""
+"""Tables, as rows of text and as Markdown, CSV and LaTeX."""
 
-import csv
-import io
 import re
-from collections.abc import Callable
 from pathlib import Path
 
-from a3d.evaluation.metrics import metric
+from a3d.core.metrics import metric
+from a3d.evaluation.result import Evaluation
 from a3d.loop.outcomes import Arm, Experiment
-from a3d.runtime.files import write
+from a3d.runtime.files import as_csv, write
 
 Rows = list[list[str]]
 """The first is the header."""
@@ -32,6 +30,20 @@ def tables(result: Experiment) -> dict[str, Rows]:
     return found | ({"search-hours": [["Method", *objectives], *rows]} if hours else {})
 
 
+def by_class(result: Evaluation) -> Rows:
+    classes = result.classes
+    scores = [name for name in classes[0] if name not in ("label", "n")]
+    rows = [
+        [
+            result.index.names.get(row["label"], str(row["label"])),
+            str(row["n"]),
+            *(f"{100 * row[name]:.1f}" for name in scores),
+        ]
+        for row in classes
+    ]
+    return [["Class", "Images", *scores], *rows]
+
+
 def _title(arm: Arm) -> str:
     return arm.name + f" under {arm.objective}" * bool(arm.objective) + " (inconclusive)" * bool(arm.reasons)
 
@@ -43,20 +55,13 @@ def _cell(arm: Arm, name: str) -> str:
 
 
 def markdown(rows: Rows) -> str:
-    lines = [[re.sub(r"([\\|*_<`\[])", r"\\\1", cell) for cell in row] for row in rows]
+    lines = [[re.sub(r"([\\|*_<`\[&$~])", r"\\\1", " ".join(cell.split())) for cell in row] for row in rows]
     return "".join(f"| {' | '.join(row)} |\n" for row in [lines[0], ["---"] * len(rows[0]), *lines[1:]])
-
-
-def _csv(rows: Rows) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    csv.writer(file := io.StringIO()).writerows(
-        [["'" * (cell[0] in "=+-@\t\r") + cell for cell in row] for row in rows]
-    )
-    return file.getvalue()
 
 
 def _latex(rows: Rows) -> str:
     named = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    named |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
     escapes = str.maketrans(named | {mark: f"\\{mark}" for mark in "&%$#_{}"})
     header, *body = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in rows)
     return "\n".join(
@@ -64,8 +69,8 @@ def _latex(rows: Rows) -> str:
     )
 
 
-def write_tables(folder: Path, result: Experiment) -> None:
-    forms: dict[str, Callable[[Rows], str]] = {"md": markdown, "csv": _csv, "tex": _latex}
-    for name, rows in tables(result).items():
-        for suffix, form in forms.items():
-            write(folder / "tables" / f"{name}.{suffix}", form(rows).encode())
+def write_tables(folder: Path, named: dict[str, Rows]) -> None:
+    for name, rows in named.items():
+        write(folder / "tables" / f"{name}.csv", as_csv(rows))
+        for suffix, form in {"md": markdown, "tex": _latex}.items():
+            write(folder / "tables" / f"{name}.{suffix}", form(rows).encode(errors="backslashreplace"))

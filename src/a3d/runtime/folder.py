@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -9,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 from torch import Tensor
 
 from a3d import __version__
+from a3d.core import events
 from a3d.core.errors import InputError, blaming
-from a3d.runtime.files import Record, read_json, read_tensors, write_json, write_tensors
+from a3d.runtime.files import Record, read_json, read_tensors, synced, write_json, write_tensors
 
 
 class Run:
@@ -31,21 +34,33 @@ class Run:
 
     def log(self, entry: Record) -> None:
         if self.folder:
-            with (self.folder / "journal.jsonl").open("ab") as file:
+            with synced(self.folder / "journal.jsonl", "ab") as file:
                 file.write(json.dumps(entry).encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
 
     def save(self, name: str, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+        """A checkpoint holds all the work so far, so the one before it is kept too."""
         if self.folder:
-            write_tensors(self.folder / name, kind, tensors, record)
+            path, previous = self._paths(name)
+            write_tensors(path, kind, tensors, record, previous if kind == "checkpoint" else None)
 
-    def load(self, name: str, kind: str) -> tuple[dict[str, Tensor], Record] | None:
-        return read_tensors(self.folder / name, kind) if self.folder and (self.folder / name).exists() else None
+    def load(self, name: str, kind: str, without: str = "") -> tuple[dict[str, Tensor], Record] | None:
+        """None if it is missing or damaged: its work is then done again."""
+        for path in filter(Path.exists, self._paths(name)):
+            try:
+                return read_tensors(path, kind, without)
+            except InputError as error:
+                if not isinstance(error.__cause__, SafetensorError):
+                    raise
+                events.note(f"{path} is damaged. Its work is done again.")
+                path.unlink()
+        return None
 
     def discard(self, name: str) -> None:
-        if self.folder:
-            (self.folder / name).unlink(missing_ok=True)
+        for path in self._paths(name):
+            path.unlink(missing_ok=True)
+
+    def _paths(self, name: str) -> list[Path]:
+        return [self.folder / name, self.folder / f"{name}.previous"] if self.folder else []
 
     def finish(self, verb: str, result: Mapping[str, Any]) -> None:
         if self.folder:
@@ -72,15 +87,21 @@ def open_run(folder: Path | None, settings: Mapping[str, Any], assumed: Record |
             raise InputError(f"Another process is using {folder}. Wait for it, or choose another folder.") from None
     with lock:
         if manifest.exists():
-            before = (assumed or {}) | read_json(manifest, "run")["settings"]
+            before = (assumed or {}) | settings_of(folder)
             if changed := [key for key in settings | before if settings.get(key) != before.get(key)]:
                 raise InputError(f"{folder} holds a run that differs in: {', '.join(changed)}. Choose a new folder.")
         else:
-            versions = {"a3d": __version__, "torch": version("torch")}
+            versions = {"a3d": __version__, "python": platform.python_version()}
+            versions |= {name: version(name) for name in ("torch", "numpy", "pillow")}
             write_json(manifest, "run", {"settings": settings, "versions": versions})
         if (journal := folder / "journal.jsonl").exists():
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
         yield Run(folder)
+
+
+def settings_of(folder: Path | None) -> Record:
+    """Those of the run that a folder holds, if any."""
+    return read_json(folder / "run.json", "run")["settings"] if folder and (folder / "run.json").is_file() else {}
 
 
 def read_result(folder: Path) -> Record:

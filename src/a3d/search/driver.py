@@ -1,6 +1,6 @@
 """The one search driver. It knows nothing of images: a space decodes genomes, and a searcher proposes them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from a3d.core import events
@@ -34,21 +34,24 @@ class Searcher(Protocol):
 
 
 def search(
-    space: Space[Candidate], begin: Callable[[int], Searcher], measure: Callable[[Candidate], Objectives], trials: int
+    space: Space[Candidate],
+    begin: Callable[[int], Searcher],
+    measure: Callable[[list[Candidate]], Iterable[Objectives]],
+    trials: int,
 ) -> dict[Candidate, Objectives]:
-    """Measure up to `trials` different candidates. `begin(attempt)` makes a seeded searcher.
+    """Measure up to `trials` different candidates, a generation at a time. `begin(attempt)` makes a seeded searcher.
 
     It asks the same again when told the same. So if `measure` answers from a journal, the search resumes exactly.
     """
     tried, idle, attempt, searcher = dict[Candidate, Objectives](), 0, 0, begin(0)
     while idle < PATIENCE:
         candidates, idle = [space.decode(genome) for genome in searcher.ask()], idle + 1
-        for candidate in candidates:
-            if candidate not in tried:
-                tried[candidate], idle = measure(candidate), 0
-                events.progress("Searching", len(tried), trials)
-                if len(tried) == trials:
-                    return tried
+        fresh = [candidate for candidate in dict.fromkeys(candidates) if candidate not in tried][: trials - len(tried)]
+        for candidate, objectives in zip(fresh, measure(fresh), strict=True):
+            tried[candidate], idle = objectives, 0
+            events.progress("Searching", len(tried), trials)
+        if len(tried) == trials:
+            return tried
         searcher.tell([tried[candidate] for candidate in candidates])
         if idle and idle % STALL == 0:
             searcher = begin(attempt := attempt + 1)

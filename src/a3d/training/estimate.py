@@ -14,6 +14,7 @@ import torch
 from a3d.core import events, seeding
 from a3d.core.errors import Diverged
 from a3d.core.fit_options import FitOptions
+from a3d.runtime import ranks
 from a3d.runtime.folder import Run
 
 
@@ -69,5 +70,5 @@ def estimated(stages: Callable[[], Iterable[Stage]], options: FitOptions, device
 
 def announce(stages: Callable[[], Iterable[Stage]], options: FitOptions, device: torch.device, run: Run) -> None:
     """Tell whoever listens, unless the run has finished before."""
-    if events.heard() and not (run.folder and (run.folder / "result.json").exists()):
+    if events.heard() and ranks.count() == 1 and not (run.folder and (run.folder / "result.json").exists()):
         events.note(str(estimated(stages, options, device)))

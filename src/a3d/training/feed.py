@@ -11,15 +11,19 @@ from torch import Tensor
 
 from a3d.attacks.goal import Batch
 from a3d.core import seeding
+from a3d.core.errors import InputError
 from a3d.core.fit_options import FitOptions
 from a3d.data.augment import cut_out, shift
 from a3d.data.images import Images
+from a3d.runtime import ranks
 
 
 class Lesson(NamedTuple):
     batch: Batch
     images: Images
     """The same, as they are stored."""
+    weight: float = 1.0
+    """Its size, as a share of the ranks' mean size."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,21 @@ class Feed:
         """Its steps from the `first` on. Files are decoded one step ahead."""
         seed = self.options.seed + (number + 1) * 2**32
         steps = seeding.permutation(len(self.sets[0]), seed).tensor_split(len(self))[first:]
+        if len(self.sets[0]) // len(self) < 2 * ranks.count() and ranks.count() > 1:
+            raise InputError(f"Each of the {ranks.count()} ranks needs two images of a batch. Raise batch_size.")
+
+        mine = slice(ranks.own(), None, ranks.count())
 
         def fetch(at: int) -> list[tuple[Images, Tensor]]:
-            parts = [self.images[positions[step]] for step in steps[at : at + 1] for positions in self.sets]
+            parts = [self.images[positions[step[mine]]] for step in steps[at : at + 1] for positions in self.sets]
             return [(images, images.pixels) for images in parts]
 
         with ThreadPoolExecutor(1) as pool:
             ahead = not isinstance(self.images.store, Tensor) and pool.submit(fetch, 0)
             for at in range(len(steps)):
                 fetched, ahead = ahead.result() if ahead else fetch(at), ahead and pool.submit(fetch, at + 1)
-                yield [self._augmented(self.lesson(images, seed)) for images, _ in fetched]
+                weight = len(steps[at][mine]) * ranks.count() / len(steps[at])
+                yield [self._augmented(self.lesson(images, seed))._replace(weight=weight) for images, _ in fetched]
 
     def lesson(self, images: Images, seed: int) -> Lesson:
         key, lines = seeding.keys(seed, images.ids).to(self.device), torch.arange(len(images), device=self.device)

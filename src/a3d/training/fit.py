@@ -12,6 +12,7 @@ from torch.optim import SGD, Optimizer
 from a3d.core import events, seeding
 from a3d.core.errors import Diverged
 from a3d.core.fit_options import FitOptions
+from a3d.runtime import ranks
 from a3d.runtime.files import Record
 from a3d.runtime.folder import Run
 from a3d.training.estimate import Stage
@@ -76,7 +77,9 @@ def fit(learner: Learner, run: Run, task: str | None, name: str = CHECKPOINT) ->
     """Train from the checkpoint of that name on. Returns each epoch's record. Without a `task`, it is not announced."""
     feed, (history, epoch_so_far) = learner.feed, restore(learner, run, name)
     epochs, saved = feed.options.epochs, time.perf_counter()
-    for entry in history[sum("epoch" in entry for entry in run.journal()) :] if task else ():
+    logged = sum("epoch" in entry for entry in run.journal()) if task else epochs
+    buffers = [buffer for module in learner.modules.values() for buffer in module.buffers()]
+    for entry in history[logged:]:
         run.log(entry)
     for epoch in range(len(history), epochs):
         done, seconds, means = epoch_so_far or (0, 0.0, {})
@@ -92,6 +95,7 @@ def fit(learner: Learner, run: Run, task: str | None, name: str = CHECKPOINT) ->
                 with seeding.seeded(feed.options.seed, feed.device, 1, epoch, number):
                     for term, loss in learner.step(lessons, epoch + number / len(feed)).items():
                         means[term] = means.get(term, 0) + float(loss) / len(feed)
+                ranks.average(buffers)
                 if not math.isfinite(sum(means.values())):
                     raise Diverged
             except Diverged:
@@ -108,8 +112,9 @@ def fit(learner: Learner, run: Run, task: str | None, name: str = CHECKPOINT) ->
         history.append(entry | {"seconds": time.perf_counter() - started})
         run.save(name, "checkpoint", _state(learner), {"history": history})
         saved = time.perf_counter()
-        if task:
+        if epoch >= logged:
             run.log(history[-1])
+        if task:
             events.progress(task, epoch + 1, epochs)
     return history
 
@@ -130,7 +135,7 @@ def restore(
     learner: Learner, run: Run, name: str = CHECKPOINT
 ) -> tuple[list[Record], tuple[int, float, Record] | None]:
     """Go back to the checkpoint. Returns the finished epochs, and the steps, seconds and losses of the next so far."""
-    if not (stored := run.load(name, "checkpoint")):
+    if not (stored := ranks.from_first(run.load(name, "checkpoint"))):
         return [], None
     tensors, record = stored
     for role, module in learner.modules.items():

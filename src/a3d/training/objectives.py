@@ -16,6 +16,7 @@ from a3d.core.spec import fold_case
 from a3d.core.threat import Threat
 from a3d.data.images import Images
 from a3d.noise import corruptions, frost, names, system
+from a3d.runtime import ranks
 from a3d.training.feed import Lesson
 from a3d.training.recipes import training_attack
 from a3d.training.subject import Network, Subject
@@ -125,7 +126,10 @@ class Objective:
         return any(isinstance(term, Noisy) and "-" in term.variants[0] for term in self.terms)
 
     def losses(self, subject: Subject, lesson: Lesson, strength: float = 1) -> Losses:
-        return [(term.name, weight, term.loss(subject, lesson, strength)) for term, weight in self.terms.items()]
+        return [
+            (term.name, weight * lesson.weight, term.loss(subject, lesson, strength))
+            for term, weight in self.terms.items()
+        ]
 
     def cost(self, subject: Subject, lessons: Iterable[Lesson]) -> float:
         """The weighted mean of the judges' costs. For attacks and noise that is an error rate."""
@@ -156,4 +160,5 @@ def backward(losses: Losses, network: Network, weights: Sequence[nn.Parameter]) 
     for name, weight, loss in losses:
         (value := weight * loss(network)).backward(inputs=weights)
         values[name] = values.get(name, 0) + value.detach()
+    ranks.average([*(weight.grad for weight in weights), *values.values()])
     return values

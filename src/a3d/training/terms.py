@@ -15,8 +15,7 @@ from a3d.attacks.gradient.recipes import FGSM, MIFGSM, PGD
 from a3d.attacks.loop import Keep
 from a3d.core import seeding
 from a3d.core.threat import Threat
-from a3d.data.images import as_bytes
-from a3d.data.photos import Photos
+from a3d.data.photos import Photos, as_bytes
 from a3d.noise import corruptions, sequences, system
 from a3d.training.feed import Lesson
 from a3d.training.subject import Network, Subject

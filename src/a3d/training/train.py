@@ -14,6 +14,7 @@ from a3d.core.fit_options import FitOptions, TrainOptions
 from a3d.data.images import Images
 from a3d.models.blueprint import Blueprint, load_model, save_model, save_module
 from a3d.models.genotype import Genotype
+from a3d.runtime import ranks
 from a3d.runtime.files import Record
 from a3d.runtime.folder import open_run
 from a3d.training.estimate import Estimate, announce, estimated
@@ -91,7 +92,10 @@ def _own(module: nn.Module) -> tuple[nn.Module, str]:
     with blaming(
         "Cannot copy the module", "Call a lazy module once first, and take norms from nn.utils.parametrizations."
     ):
-        return copy.deepcopy(module).float(), digest(module.state_dict().values())
+        copied, state = copy.deepcopy(module).float(), module.state_dict()
+    if ranks.count() > 1:  # Each rank may have drawn other weights.
+        copied.load_state_dict(ranks.from_first({name: tensor.cpu() for name, tensor in state.items()}))
+    return copied, digest(state.values())
 
 
 def train(

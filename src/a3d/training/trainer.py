@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from a3d.core import devices
 from a3d.core.borrow import borrow
+from a3d.core.classifier import TwoClasses
 from a3d.core.errors import InputError
 from a3d.core.fit_options import TrainOptions
 from a3d.evaluation.preflight import check_classes
@@ -53,6 +54,8 @@ class Trainer(Learner):
         image = images[:1].floats(device)
         with borrow(model.to(device), image, 2, device) as classifier:
             check_classes(classifier.classes, images.labels, None)
+        if isinstance(classifier.model, TwoClasses):
+            raise InputError("The module has one output. To train it, give it one for each of the two classes.")
         layout = torch.channels_last if isinstance(model, Normalised) else classifier.fastest
         heavy = classifier.activations >= devices.HEAVY
         half = heavy and self.options.precision == "auto" and devices.has_fast_bfloat16(device)

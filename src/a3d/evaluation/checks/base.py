@@ -9,7 +9,8 @@ from torch import Tensor
 
 from a3d.core import seeding
 from a3d.core.classifier import Classifier
-from a3d.data.images import Images, as_bytes
+from a3d.data.images import Images
+from a3d.data.photos import as_bytes
 from a3d.runtime.files import Record
 
 Values = dict[str, Tensor]
