@@ -9,7 +9,8 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 import a3d
-from a3d.data import sources
+from a3d.cli.parser import settings
+from a3d.data import sources, spool
 from a3d.data.reading import Reading
 
 
@@ -109,3 +110,103 @@ def test_files_give_the_result_of_their_arrays_and_a_changed_file_is_noticed(mod
     save("5.png", picture=Image.new("L", (28, 28)))
     with pytest.raises(a3d.InputError, match="data"):
         a3d.evaluate(model, "all.csv", **options, out="run")
+
+
+class Lazy(torch.utils.data.Dataset):
+    """Sorted by class, with a random transform."""
+
+    def __init__(self):
+        self.read = 0
+
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, at):
+        self.read += 1
+        return torch.rand(1, 4, 4), at // 10**5
+
+
+@pytest.mark.parametrize("wrap", [lambda items: items, lambda items: torch.utils.data.DataLoader(items, 8)])
+def test_a_few_of_a_large_sorted_data_set_are_read_once_from_all_classes(wrap, monkeypatch):
+    monkeypatch.setattr(spool, "KEPT", 0)
+    images = sources.load(wrap(items := Lazy()), "test", Reading(n=60))
+    assert items.read < 200 and len(images.labels.unique()) == 10 and images.labels.equal(images.ids // 10**5)
+    assert isinstance(images.store, spool.Spool) and images[:9].pixels.equal(images.pixels[:9])
+
+
+def test_data_that_is_sorted_twice_over_still_gives_all_classes():
+    labels = torch.arange(10).repeat_interleave(50).repeat(2)
+    assert len(sources.load((torch.rand(1000, 2, 2), labels), "test").first(50, 0).labels.unique()) == 10
+
+
+@pytest.mark.parametrize("store", [np.savez, np.savez_compressed])
+def test_a_large_archive_is_streamed_to_the_same_images(store, monkeypatch):
+    store("many.npz", images=np.random.randint(256, size=(90, 5, 4, 3), dtype=np.uint8), labels=np.arange(90) // 9)
+    expected = sources.load("many.npz", "test").first(30, 1)
+    for module in (spool, sources):
+        monkeypatch.setattr(module, "KEPT", 0)
+    monkeypatch.setattr("a3d.core.rows.fitting", lambda shape: 7)
+    images = sources.load("many.npz", "test", Reading(n=30, seed=1))
+    assert images.pixels.equal(expected.pixels) and images.fingerprint() == expected.fingerprint()
+
+
+def test_a_data_set_of_pictures_and_the_hubs_parquet_give_the_folders_images():
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    for at, size in enumerate([(30, 45), (33, 26), (90, 70), (9, 9)]):
+        save(f"pets/{'cat' if at < 2 else 'dog'}/{at}.jpg", size)
+    expected, folder = sources.load("pets", "test", Reading(16)), datasets.ImageFolder("pets")
+    rows = [
+        {"image": {"bytes": Path(path).read_bytes(), "path": None}, "label": label} for path, label in folder.samples
+    ]
+    about = {"huggingface": '{"info": {"features": {"label": {"names": ["cat", "dog"]}}}}'}
+    Path("hub/data").mkdir(parents=True)
+    secret = [rows[0] | {"label": -1}]
+    for name, some in {
+        "validation-0": rows[:3],
+        "validation-1": rows[3:],
+        "train-0": rows[:1],
+        "test-0": secret,
+    }.items():
+        parquet.write_table(pyarrow.Table.from_pylist(some, metadata=about), f"hub/data/{name}.parquet", 2)
+    for source in (folder, "hub"):
+        images = sources.load(source, "test", Reading(16))
+        assert images.pixels.equal(expected.pixels) and images.labels.equal(expected.labels)
+        assert images.names == {0: "cat", 1: "dog"}
+    assert sources.load("hub", "test", Reading(16, n=3)).pixels.equal(expected.first(3, 0).pixels)
+    scratch = images.store.paths[0].parent
+    del images
+    assert not scratch.exists()
+
+
+def test_classes_names_the_models_order(model):
+    save("set/bag/a.png", picture=Image.new("L", (28, 28)))
+    save("set/Ankle_boot/a.png", picture=Image.new("L", (28, 28)))
+    Path("classes.txt").write_text("\ufeffshirt\r\nankle boot\r\nBag\r\n\r\n")
+    for classes in ("classes.txt", "shirt, ankle boot, bag"):
+        assert a3d.evaluate(model, "set", eps=0, classes=classes).labels.tolist() == [1, 2]
+    with pytest.raises(a3d.InputError, match="no class called 'bag'"):
+        a3d.evaluate(model, "set", eps=0, classes=["ankle boot", "sack"])
+
+
+def test_input_past_a_limit_is_refused():
+    save("vast/a/image.png", picture=Image.new("1", (9000, 9000)))
+    save("heavy/a/image.png")
+    for name in ("heavy/a/image.png", "attack.json", "config.toml"):
+        with Path(name).open("ab") as file:
+            file.truncate(300 * 10**6)
+    for change in (
+        {"data": "vast"},
+        {"data": "heavy"},
+        {"attack": "attack.json"},
+        {"data": (np.zeros((1, 2, 5000)), [0])},
+    ):
+        with pytest.raises(a3d.InputError, match="limit"):
+            a3d.evaluate(**{"model": "sample", "data": "sample", "eps": 0.1} | change)
+    with pytest.raises(a3d.InputError, match="limit is 1 MB"):
+        settings("evaluate", {"config": Path("config.toml")})
+
+
+def test_a_windows_path_in_a_config_file_is_not_taken_for_escapes():
+    Path("config.toml").write_text('data = "new\\test.csv"')
+    with pytest.raises(a3d.InputError, match="single quotes"):
+        settings("evaluate", {"config": Path("config.toml")})

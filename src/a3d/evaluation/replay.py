@@ -58,7 +58,11 @@ def replay(result: Evaluation, folder: Path, model: Model, data: Images, device:
     if not result.assault:
         raise InputError(f"{folder} ran no attack, and so has no examples.")
     settings, positions = settings_of(folder), torch.isin(data.ids, result.index.ids).nonzero()[:, 0]
-    if len(positions) < result.n or (images := data[positions]).fingerprint() != settings["data"]:
+    images, marks = data[positions], result.index.marks
+    same = len(images) == result.n and (
+        images.fingerprint() == settings["data"] if marks is None else images.marks().equal(marks)
+    )
+    if not (same and images.labels.equal(result.labels) and images.shape == result.assault.gallery["images"].shape[1:]):
         raise InputError(
             f"These are not the images of {folder}. Give its data, read at the same size and preprocessing."
         )

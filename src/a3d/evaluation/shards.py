@@ -107,6 +107,7 @@ def attacked(
         stored = run.load(_shard(number), "shard", "examples" * (held is None))
         if stored and not stored[0]["distances"].isnan().any():
             note(number, unpacked(stored[0]))
+    logged = {entry.get("shard") for entry in run.journal()}
     pending = [number for number in range(len(shards)) if number not in done]
     jobs = (_Job(at, int(shards[at][0]), examiner.share(shards[at]), end - time.perf_counter()) for at in pending)
     attacker = _Attacker(examiner.portable(), attack, oracle, workers.run(run), len(images))
@@ -115,7 +116,8 @@ def attacked(
         about = {"labels": images.labels[positions], "ids": images.ids[positions]}
         run.save(_shard(number), "shard", packed(outcome) | about, {})
         if not outcome.distances.isnan().any():
-            run.log({"shard": number, "images": len(positions), "seconds": seconds / workers.count})
+            if number not in logged:  # Else its file was damaged.
+                run.log({"shard": number, "images": len(positions), "seconds": seconds / workers.count})
             run.discard(_tape(number))
         note(number, outcome)
         del outcome

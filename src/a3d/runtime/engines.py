@@ -81,14 +81,15 @@ class Cluster:
 
     def __init__(self, address: str, count: int, device: torch.device) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        self.ray, self.count, self.gpus = library("ray"), count, int(device.type == "cuda")
-        self.joined = not self.ray.is_initialized()
-        with blaming(f"Cannot reach Ray at {address}", "Start it with `ray start --head`, and give its address."):
+        self.count, self.gpus = count, int(device.type == "cuda")
+        with blaming(f"Cannot reach Ray at {address}", "Start it with `ray start --head`, and give its address and token."):
             host, colon, port = address.rpartition("//")[2].rpartition(":")
             if colon:  # Ray itself would try for many minutes.
                 socket.create_connection((host.strip("[]"), int(port)), 10).close()
             elif address != "auto":
                 raise ValueError("write auto or HOST:PORT")
+            self.ray = library("ray")
+            self.joined = not self.ray.is_initialized()
             if self.joined:
                 self.ray.init(address, logging_level="error", log_to_driver=False)
         nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
