@@ -1,6 +1,7 @@
 """Two gloo ranks under torchrun make the update that one process makes on the same batch."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,17 +9,18 @@ from pathlib import Path
 import pytest
 import ranked
 import torch
-from test_workers import unused_port
 
 import a3d
 
 
 def test_two_ranks_equal_one_process(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
     launch = [
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={unused_port()}",
+        f"--master-port={port}",
     ]
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     subprocess.run([sys.executable, "-m", *launch, ranked.__file__, "rank"], check=True, env=loopback, timeout=300)

@@ -1,14 +1,14 @@
 """One process, two, and a Ray cluster give the same results, also when a worker is killed."""
 
 import os
-import secrets
+import pickle
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -73,51 +73,13 @@ def test_two_processes(alone):
     assert not [child for child in psutil.Process().children() if "LokyProcess" in " ".join(child.cmdline())]
 
 
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@pytest.fixture
-def cluster(monkeypatch, tmp_path_factory):
-    """A head without cores and a node with two, on loopback alone.
-
-    Even with usage statistics off, a head asks the clouds' metadata addresses, unless it finds a cluster's config.
-    And Ray would replace 127.0.0.1 with the machine's outward address.
-    """
-    home, address = tmp_path_factory.mktemp("home"), f"127.0.0.2:{(port := unused_port())}"
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
-    for name, value in (quiet | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}).items():
-        monkeypatch.setenv(name, value)
-    pytest.importorskip("ray")
-    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--node-ip-address=127.0.0.2"]
-    start += ["--disable-usage-stats", "--num-gpus=0", "--object-store-memory=100000000"]
-    head = ["--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false"]
-    with ExitStack() as stack:
-        for number, role in enumerate([head, [f"--address={address}", "--num-cpus=2"]]):
-            log = stack.enter_context((home / f"{number}.log").open("w"))
-            node = subprocess.Popen(
-                [*start, *role], stdout=log, stderr=log, cwd=home, env=os.environ | {"PYTHONUNBUFFERED": "1"}
-            )
-            stack.callback(stop, node)
-            while "block forever" not in (said := Path(log.name).read_text()):
-                assert node.poll() is None, said
-                time.sleep(0.1)
-        yield address
-
-
-def stop(node):
-    for process in [*psutil.Process(node.pid).children(recursive=True), node] if node.poll() is None else []:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    node.wait()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="a second node needs Linux")
-def test_a_ray_cluster(alone, cluster):
-    with hire(Options(eps=0, workers=2, address=cluster), torch.device("cpu")):
-        assert results(workers=2, address=cluster) == alone
+def test_a_ray_cluster(alone):
+    """Ray looks for a route to the outside whatever it is told, so it gets a network that has only loopback."""
+    apart = ["unshare", "--map-root-user", "--net"]
+    if not (find_spec("ray") and shutil.which("unshare")) or subprocess.run([*apart, "true"], check=False).returncode:
+        pytest.skip("this needs ray, and a network namespace to run it in")
+    subprocess.run([*apart, sys.executable, Path(__file__).with_name("clustered.py")], check=True, timeout=300)
+    assert pickle.loads(Path("results.pickle").read_bytes()) == alone
 
 
 def test_what_cannot_work_is_refused(model, data):

@@ -82,7 +82,9 @@ class Cluster:
     def __init__(self, address: str, count: int, device: torch.device) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self.count, self.gpus = count, int(device.type == "cuda")
-        with blaming(f"Cannot reach Ray at {address}", "Start it with `ray start --head`, and give its address and token."):
+        with blaming(
+            f"Cannot reach Ray at {address}", "Start it with `ray start --head`, and give its address and token."
+        ):
             host, colon, port = address.rpartition("//")[2].rpartition(":")
             if colon:  # Ray itself would try for many minutes.
                 socket.create_connection((host.strip("[]"), int(port)), 10).close()
