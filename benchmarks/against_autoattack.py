@@ -1,7 +1,7 @@
 """a3d beside pyautoattack: robust counts, seconds and passes, on the same images in one process."""
 
+import peers
 from harness import Bench, parser
-from pyautoattack import AutoAttack
 from torch import nn
 
 flags = parser(__doc__)
@@ -27,13 +27,8 @@ class Counted(nn.Module):
 
 
 def theirs(seed):
-    custom = {"version": "custom", "attacks": arguments.version.split(",")}
-    version = {"version": arguments.version} if arguments.version in ("standard", "rand") else custom
-    norm = bench.options.norm.capitalize()
-    peer = AutoAttack(counted, eps=bench.options.eps, norm=norm, seed=seed, device=bench.device, **version)
-    if version is custom:
-        peer.apgd.n_restarts = 1
-    return peer.run_standard_evaluation(bench.images, bench.labels, batch_size=arguments.batch_size)[0]
+    threat = bench.options.eps, bench.options.norm
+    return peers.autoattack(counted, bench.images, bench.labels, *threat, arguments.version, seed, arguments.batch_size)
 
 
 ours = {attack: bench.ours(attack) for attack in arguments.attacks}

@@ -14,51 +14,30 @@ import resource
 import statistics
 import time
 
-import plain_darts
+import peers
 import torch
-from torch.nn import functional as F
 
 
 def batch(given):
-    return torch.rand(given.batch_size, 3, 32, 32).to(given.device), torch.randint(10, (given.batch_size,)).to(
-        given.device
-    )
-
-
-def descend(model, optimiser, images, labels, jacobian=False):
-    optimiser.zero_grad()
-    scores = model(images.requires_grad_(jacobian))
-    loss = F.cross_entropy(scores, labels)
-    if jacobian:
-        (slope,) = torch.autograd.grad(scores, images, torch.randn_like(scores), create_graph=True)
-        loss = loss + 1e-3 * slope.square().sum() / len(images)
-    loss.backward()
-    if isinstance(optimiser, torch.optim.SGD):
-        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 5)
-    optimiser.step()
+    images, labels = torch.rand(given.batch_size, 3, 32, 32), torch.randint(10, (given.batch_size,))
+    return images.to(given.device), labels.to(given.device)
 
 
 def searching(model, weights, alphas, given, turn):
-    optimisers = torch.optim.Adam(alphas, 3e-4), torch.optim.SGD(weights, 0.025, 0.9, weight_decay=3e-4)
+    step = peers.search_step(model, weights, alphas, given.job == "jacobian")
     while turn():
-        for optimiser in optimisers:
-            descend(model, optimiser, *batch(given), jacobian=given.job == "jacobian")
+        step(batch(given), batch(given))
 
 
 def plain(given, turn):
+    sizes = given.channels, given.layers, given.device
     if given.job != "train":
-        model = plain_darts.Network(given.channels, given.layers).to(given.device)
-        alpha = torch.zeros(2, 14, 8, device=given.device, requires_grad=True)
-        return searching(lambda images: model(images, alpha.softmax(2)), model.parameters(), [alpha], given, turn)
-    import torchattacks
-
-    from a3d.models.genotype import PUBLISHED
-
-    model = plain_darts.Network(given.channels, given.layers, genotype=PUBLISHED["darts-v2"]).to(given.device)
-    attack, optimiser = torchattacks.PGD(model, 8 / 255, 2 / 255, 7), torch.optim.SGD(model.parameters(), 0.025, 0.9)
+        return searching(*peers.supernet(*sizes), given, turn)
+    model, optimiser = peers.darts_v2(*sizes)
+    attack = peers.torchattacks(model, "pgd", "linf", 8 / 255, 7)
     while turn():
         images, labels = batch(given)
-        descend(model, optimiser, attack(images, labels), labels)
+        peers.descend(model, optimiser, attack(images, labels), labels)
 
 
 def nni(given, turn):

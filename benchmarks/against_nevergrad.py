@@ -1,22 +1,18 @@
 """Where a query attack's time goes, and the tiling paper's attacks beside the same ones written on Nevergrad."""
 
 import time
-import warnings
 
-import nevergrad as ng
+import peers
 import torch
 from harness import Bench, parser
-from torch.nn import functional as F
 
-PEERS = {"cauchy": "CauchyOnePlusOne", "gaussian": "OnePlusOne", "diagonal-cma": "DiagonalCMA", "cma": "OldCMA"}
-PEERS |= {"de": "DE", "random": "RandomSearch", "powell": "Powell"}
 ATTACKS = [
     "auto-query",
     "square",
     "bandits",
     "parsimonious",
     "rays",
-    *(f"dfo-c-{name}" for name in PEERS),
+    *(f"dfo-c-{name}" for name in peers.NEVERGRAD),
     "dfo-d-diagonal-cma",
 ]
 
@@ -38,27 +34,11 @@ def ours(bench, attack, budget):
     return seconds / int(result.queries.sum()), (sum(marks[1::2]) - sum(marks[::2])) / seconds
 
 
-@torch.no_grad()
 def theirs(bench, attack, budget, seconds):
     """Seconds per query, one image at a time. It starts no further image after `seconds`."""
-    _, problem, name = attack.split("-", 2)
     queries, started = 0, time.perf_counter()
     for image, label in zip(bench.images.split(1), bench.labels.split(1), strict=True):
-        shape = (1, image.shape[1], *(min(50, side) for side in image.shape[2:]))
-        optimiser = ng.optimizers.registry[PEERS[name]](
-            torch.Size(shape).numel() * (1 if problem == "c" else 2), budget
-        )
-        for _ in range(budget if bench.model(image).argmax() == label else 0):
-            candidate = optimiser.ask()
-            values = torch.from_numpy(candidate.value).to(image)
-            noise = values.tanh() if problem == "c" else (values[::2] - values[1::2]).sigmoid().bernoulli() * 2 - 1
-            logits = bench.model(
-                (image + bench.options.eps * F.interpolate(noise.view(shape), image.shape[2:])).clamp(0, 1)
-            )
-            queries += 1
-            if logits.argmax() != label:
-                break
-            optimiser.tell(candidate, -float(F.cross_entropy(logits, label)))
+        queries += peers.nevergrad(bench.model, image, label, bench.options.eps, attack, budget)[1]
         if time.perf_counter() - started > seconds:
             break
     return (time.perf_counter() - started) / queries
@@ -71,7 +51,7 @@ def main():
     flags.add_argument("--peer-seconds", type=float, default=3)
     arguments = flags.parse_args()
     bench = Bench(arguments)
-    warnings.simplefilter("ignore")
+    peers.nevergrad(bench.model, bench.images[:1], bench.labels[:1], 0, "dfo-c-cma", 2)  # It imports.
     ours(bench, "square", 2)
     for attack in arguments.attacks:
         pace, inside = ours(bench, attack, arguments.budget)

@@ -13,7 +13,7 @@ import numpy as np
 import a3d
 from a3d.data import sources
 from a3d.noise.corruptions import STANDARD
-from a3d.report.page import stated
+from a3d.report.wording import stated
 
 PUBLISHED = [47.0, 58.8, 55.3, 81.5, 51.0, 77.7, 75.6, 81.9, 75.0, 88.8, 93.3, 82.6, 83.8, 72.0, 77.6]
 

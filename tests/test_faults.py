@@ -59,6 +59,7 @@ def child(folder, arguments, moment, how):
     """Run the command, and be struck at that moment: a step of the work, or one of the three of a write."""
     os.chdir(folder)
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     Recorder.PERIOD, fit.SAVE_PERIOD, devices.shard_size, passed = 0, 0, lambda *_: 8, 0
     sys.stdout = sys.stderr = Path("log.txt").open("w", buffering=1)  # noqa: SIM115
     events.heard = lambda: False

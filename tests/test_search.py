@@ -261,7 +261,8 @@ def test_a_table_has_what_evaluate_gives(model, capsys):
     flags = (
         "--model sample --model zoo.py:build --data sample --eps 0.1 --n 12 --attack fgsm --attack pgd:steps=2,loss=dlr"
     )
-    assert main(["tabulate", *flags.split(), "--out", "run"]) == 0 and "fgsm on zoo.py:build" in capsys.readouterr().out
+    assert main(["tabulate", *flags.split(), "--out", "run"]) == 3
+    assert "Inconclusive, fgsm on zoo.py:build: The clean accuracy" in capsys.readouterr().out
     table = a3d.load("run")
     assert len(table.entries) == 4 and Path("run/report.html").read_text().count("passes,") == 4
     for entry in table.entries:

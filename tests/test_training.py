@@ -193,7 +193,7 @@ def test_a_users_module_is_stored_without_its_code(data):
     assert type(result.model) is Own and module.head.weight.equal(before) and not result.model.head.weight.equal(before)
     for images in (data[0], data[0][:1]):
         assert torch.allclose(a3d.load("run").model(images), result.model(images)["logits"], atol=1e-5)
-    stored, own = (a3d.evaluate(model, data, eps=0.01, n=20) for model in ("run", result.model))
+    stored, own = (a3d.evaluate(model, data, eps=0.01, n=20, expected_accuracy=0) for model in ("run", result.model))
     assert stored.robust.equal(own.robust) and stored.conclusive
     with safe_open("run/model.safetensors", "pt") as file:
         record = json.loads(file.metadata()["a3d"])

@@ -92,10 +92,10 @@ def _own(module: nn.Module) -> tuple[nn.Module, str]:
     with blaming(
         "Cannot copy the module", "Call a lazy module once first, and take norms from nn.utils.parametrizations."
     ):
-        copied, state = copy.deepcopy(module).float(), module.state_dict()
+        copied, weights = copy.deepcopy(module).float(), digest(module.state_dict().values())
     if ranks.count() > 1:  # Each rank may have drawn other weights.
-        copied.load_state_dict(ranks.from_first({name: tensor.cpu() for name, tensor in state.items()}))
-    return copied, digest(state.values())
+        copied.load_state_dict(ranks.from_first({name: tensor.cpu() for name, tensor in module.state_dict().items()}))
+    return copied, weights
 
 
 def train(
