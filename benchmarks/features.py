@@ -155,7 +155,7 @@ FEATURES = {
     "perturbation": check("perturbation", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 320)),
     "system": check("system", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 33)),
     "jacobian": check("jacobian", "a plain loop", (1, 30), lambda m, x, y: peers.jacobian(m, x)),
-    "hessian": on_files("ViT", "a plain loop", (1, 10), peers.hessian, checks="hessian"),
+    "hessian": check("hessian", "a plain loop", (1, 10), peers.hessian),
     "search-attack": Feature(
         "the paper's DE", (10, 100), SEARCH, otherwise(SEARCH, method="de", preset="paper", trials=100)
     ),

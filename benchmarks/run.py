@@ -19,7 +19,7 @@ from functools import cache
 import torch
 from features import FEATURES, called
 
-REPEATS, SECONDS = 3, 3.0
+REPEATS, SECONDS = 3, 1.5
 """A call is repeated so often, unless it has taken so long."""
 HEADER = "| Feature | Peer | n | API, s | Faster | Command, s | Faster | Robust: a3d, peer |\n" + "|---" * 8 + "|"
 

@@ -169,10 +169,11 @@ def test_the_released_imagenet_layout_is_not_resized_and_gives_mce():
 
 def test_released_sequences_in_both_layouts():
     av, levels = pytest.importorskip("av"), np.array([0, 0, 200, 200, 200], np.uint8)
-    film, model = (
-        np.broadcast_to(levels[:, None, None, None], (5, 32, 32, 3)),
-        lambda x: x.mean((2, 3))[:, :2] * torch.tensor([1, -1]) + torch.tensor([0, 1]),
-    )
+    film = np.broadcast_to(levels[:, None, None, None], (5, 32, 32, 3))
+
+    def model(x):
+        return x.mean((2, 3))[:, :2] * torch.tensor([1, -1]) + torch.tensor([0, 1])
+
     photographs("val", size=(32, 32))
     for kind in sequences.STANDARD:
         Path("cifar").mkdir(exist_ok=True)

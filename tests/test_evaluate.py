@@ -209,7 +209,16 @@ class Forked(nn.Module):
         return self.network[2:](self.network[1](features) + features)
 
 
-@pytest.mark.parametrize("wrap", [lambda network: network, Forked])
+def as_in_timm(network):
+    from timm.layers import BatchNormAct2d
+
+    (fused := BatchNormAct2d(network[1].num_features).eval()).load_state_dict(network[1].state_dict())
+    return nn.Sequential(network[0], fused, *network[3:])
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda network: network, Forked, as_in_timm, lambda network: Forked(as_in_timm(network))]
+)
 def test_folding_keeps_the_outputs(wrap):
     network, (images, _) = convnet()
     folded = rewrite.folded(wrap(network), images[:1])

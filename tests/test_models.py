@@ -184,10 +184,8 @@ def test_mean_and_std_go_inside_the_model(moments):
     whole, data = linear()
     bare = nn.Sequential(nn.Flatten(), nn.Linear(108, 10))
     weight = whole[1].weight.data.view(10, 3, 6, 6)
-    bare[1].weight.data, bare[1].bias.data = (
-        (weight * STD).flatten(1),
-        whole[1].bias.data + (weight * MEAN).sum((1, 2, 3)),
-    )
+    bare[1].weight.data = (weight * STD).flatten(1)
+    bare[1].bias.data = whole[1].bias.data + (weight * MEAN).sum((1, 2, 3))
     assert a3d.evaluate(bare, data, eps=0.02, **moments).robust.equal(exactly_robust(whole, data, 0.02, "linf"))
     with pytest.raises(a3d.InputError, match="normalises its images itself"):
         a3d.load_model("sample", **moments)

@@ -79,6 +79,18 @@ def test_a_sure_model_has_a_hessian_of_zero():
     assert a3d.evaluate(lambda images: 1e4 * model(images), data, checks="hessian").scores["hessian"] < 1e-30
 
 
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_hard_sigmoid_has_its_exact_hessian(inplace):
+    first, last, images = nn.Linear(12, 6), nn.Linear(6, 3), 20 * torch.rand(1, 3, 2, 2)
+    model = nn.Sequential(nn.Flatten(), first, nn.Hardsigmoid(inplace), last)
+
+    def loss(point):
+        return F.cross_entropy(last((first(point.flatten(1)) / 6 + 0.5).clamp(0, 1)), torch.tensor([1]))
+
+    expected = torch.autograd.functional.hessian(loss, images).square().sum()
+    assert torch.allclose(smoothness.hessian(model, images, torch.tensor([1])), expected, rtol=1e-2, atol=0)
+
+
 def test_attention_has_a_hessian():
     layer = nn.TransformerEncoderLayer(16, 2, 16, 0, batch_first=True)
     model = nn.Sequential(nn.Flatten(2), layer, nn.Flatten(), nn.Linear(48, 3))

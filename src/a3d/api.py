@@ -129,17 +129,14 @@ def tabulate(model: Any, data: Any, **options: Any) -> Table:
     """Measure a list of attacks on a list of models, or on a dict of them by name."""
     with _running(spec := TabulateOptions(**options)):
         models = {name: _placed(source, spec) for name, source in _named(model).items()}
-        once = (
-            None
-            if isinstance(data, str | Path)
-            else _images(data, "test", spec, next(iter(models.values()))[0], spec.n)
-        )
+        first, device = next(iter(models.values()))
+        once = None if isinstance(data, str | Path) else _images(data, "test", spec, first, spec.n)
 
         def entry(name: str, **settings: Any) -> Evaluation:
             settings = {key: value for key, value in settings.items() if key not in ModelOptions.model_fields}
             return evaluate(models[name][0], once or data, **settings | {"device": models[name][1]})
 
-        with hire(spec, next(iter(models.values()))[1]):
+        with hire(spec, device):
             return tables.tabulate(list(models), spec, entry)
 
 

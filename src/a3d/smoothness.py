@@ -5,11 +5,13 @@ Each is one value per image, in the units of the images. They can be differentia
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from a3d.core import seeding
 from a3d.core.rows import dot
@@ -39,7 +41,8 @@ def hessian(model: Network, images: Tensor, labels: Tensor, draws: int = 8, key:
     estimate only what that leaves out.
     """
     with _tracing(images) as (leaf, graph):
-        scores, key = model(leaf), _keys(key, images)
+        with _SpelledOut():
+            scores, key = model(leaf), _keys(key, images)
         chances = scores.cpu().double().softmax(1)  # In single precision, a sure image's curvature is lost.
         rivals = F.one_hot(chances.topk(min(RIVALS, scores.shape[1])).indices, scores.shape[1]).unbind(1)
         pulls = [(rival - chances) * (rival * chances).sum(1, True).add(1e-30).sqrt() for rival in rivals]
@@ -80,6 +83,16 @@ def _tracing(images: Tensor) -> Iterator[tuple[Tensor, bool]]:
     graph = torch.is_grad_enabled()
     with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
         yield images.detach().requires_grad_(), graph
+
+
+class _SpelledOut(TorchFunctionMode):
+    """PyTorch's hard sigmoid, which MobileNetV3 uses, has no second derivative either."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.hardsigmoid:
+            return func(*args, **(kwargs or {}))
+        result = F.relu6(args[0] + 3) / 6
+        return args[0].copy_(result) if (kwargs or {}).get("inplace") else result
 
 
 def _slope(outputs: Tensor, leaf: Tensor, direction: Tensor, graph: bool) -> Tensor:

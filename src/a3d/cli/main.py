@@ -1,5 +1,6 @@
 """The `a3d` command. It imports torch only once the arguments are known to be good."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -32,7 +33,11 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     if command not in ("replay", "report", "list") and not flags.get("out"):
         flags["out"] = Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}")
 
+    gc.disable()  # Otherwise the collector walks torch's objects again and again: as they load, and at the exit.
     from a3d.cli import commands, demo
+
+    gc.freeze()
+    gc.enable()
 
     if command in VERBS:
         return commands.verb(command, flags)

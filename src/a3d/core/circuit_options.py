@@ -72,14 +72,10 @@ class CircuitOptions(Preset):
             raise ValueError("architecture and direction=attack go together. Give both or neither")
         if not self.eps:
             raise ValueError("With an eps of 0 every attack is alike. Give the ball's radius, such as 8/255")
-        for name, spec in {
-            "search": SearchArchitectureOptions,
-            "train": TrainOptions,
-            "attack": SearchAttackOptions,
-        }.items():
-            if taken := sorted(
-                (getattr(self, name) or {}).keys() & (_OWN | ({"objective"} if name == "search" else set()))
-            ):
+        stages = {"search": SearchArchitectureOptions, "train": TrainOptions, "attack": SearchAttackOptions}
+        for name, spec in stages.items():
+            own = _OWN | {"objective"} if name == "search" else _OWN
+            if taken := sorted(own.intersection(getattr(self, name) or ())):
                 raise ValueError(f"The circuit sets {taken[0]} for every stage. Take it out of the table {name}")
             spec(**self.stage(name))
         return self
@@ -98,16 +94,5 @@ class CircuitOptions(Preset):
 
     def settings(self) -> dict[str, Any]:
         """When to stop is not among them, so a finished run can be given more rounds."""
-        unsettled = {
-            "device",
-            "out",
-            "size",
-            "rounds",
-            "minutes",
-            "patience",
-            "objective",
-            "judge",
-            "architecture",
-            "test",
-        }
-        return self.model_dump(mode="json", exclude=unsettled)
+        stops, sources = {"rounds", "minutes", "patience"}, {"objective", "judge", "architecture", "test"}
+        return self.model_dump(mode="json", exclude={"device", "out", "size"} | stops | sources)

@@ -106,10 +106,8 @@ class Images:
 
 def by_class(labels: Tensor, following: Tensor) -> bool:
     """Whether an image has its neighbour's class far more often than in a shuffled order."""
-    same, counts = (
-        float((labels == following).double().mean()),
-        torch.cat([labels, following]).unique(return_counts=True)[1],
-    )
+    same = float((labels == following).double().mean())
+    counts = torch.cat([labels, following]).unique(return_counts=True)[1]
     shuffled = float((counts / counts.sum()).square().sum())
     return len(counts) > 1 and same - shuffled > 0.3 * (1 - shuffled)
 

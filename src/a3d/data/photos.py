@@ -1,6 +1,7 @@
 """Image files, which are decoded only when their pixels are asked for."""
 
 import hashlib
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from torch import Tensor
 from a3d.core import devices
 from a3d.core.errors import InputError, blaming, bounded
 from a3d.core.intake import Framing, Intake
+from a3d.data.spool import KEPT
 
 CROP, USUAL, LARGEST = 7 / 8, 224, 512
 LONGEST, MEGAPIXELS, FILE_MB = 4096, 80, 256
@@ -43,6 +45,8 @@ class Photos:
     framing: Framing | None = None
     """The model's own, in place of that."""
     scratch: Scratch | None = None
+    pixels: Tensor | None = None
+    """Theirs, if they are kept."""
 
     @classmethod
     def written(cls, files: Iterable[tuple[str, bytes]], size: int | None, intake: Intake) -> "Photos":
@@ -83,14 +87,22 @@ class Photos:
         return (len(self.paths), *self.frame)
 
     def __getitem__(self, index: Tensor | slice) -> "Photos":
-        return replace(self, paths=self.paths[index if isinstance(index, slice) else index.numpy()])
+        paths = self.paths[index if isinstance(index, slice) else index.numpy()]
+        return replace(self, paths=paths, pixels=None if self.pixels is None else self.pixels[index])
+
+    def kept(self) -> "Photos":
+        """Decoded once and for all, if they are few."""
+        return replace(self, pixels=self.read()) if math.prod(self.shape) <= KEPT else self
 
     def uncropped(self) -> "Photos":
         colours, height, width = self.frame
-        return replace(self, frame=(colours, int(height / self.crop), int(width / self.crop)), crop=1.0, framing=None)
+        frame = colours, int(height / self.crop), int(width / self.crop)
+        return replace(self, frame=frame, crop=1.0, framing=None, pixels=None)
 
     def read(self) -> Tensor:
         """NCHW, as uint8."""
+        if self.pixels is not None:
+            return self.pixels
         colours, height, width = self.frame
         arrays = np.empty((len(self.paths), height, width, colours), np.uint8)
 

@@ -43,6 +43,7 @@ def evaluate(
     started = time.perf_counter()
     threat, attack = _adversary(options, bool(surrogates))
     images = data.first(options.n, options.seed)
+    images = replace(images, store=images.store.kept()) if isinstance(images.store, Photos) else images
     targets = _targets(options.targets, data, images) if attack and options.targets is not None else None
     for requirement in options.require:
         gates.classes(requirement, images.labels, images.names)
@@ -51,11 +52,9 @@ def evaluate(
         examining(model, images, threat, attack, targets=targets, **given) as examiner,
         consulting(surrogates, examiner) as helpers,
     ):
-        doubted, (checks, notes) = doubts.of_model(examiner, options.expected_accuracy), planned(examiner, options)
-        plan, settings = (
-            shards.planned(examiner, options),
-            {"verb": "evaluate", "seed": options.seed} | helpers.settings,
-        )
+        doubted = tuple(doubts.of_model(examiner, options.expected_accuracy))
+        (checks, notes), plan = planned(examiner, options), shards.planned(examiner, options)
+        settings = {"verb": "evaluate", "seed": options.seed} | helpers.settings
         if attack:
             settings |= {"attack": attack.model_dump(), "shards": len(plan)} | vars(threat)
         settings |= {kind: {"checks": options.patterns(kind)} | check.settings for kind, check in checks.items()}
@@ -72,21 +71,12 @@ def evaluate(
             files = images.store.names() if isinstance(images.store, Photos) else []
             index = Index(images.ids, files, images.names, images.marks() if run.folder else None)
             findings, seconds = (*seen, *notes, *_read(examiner)), earlier + time.perf_counter() - started
+            random = examiner.habits.random
             result = Evaluation(
-                images.labels,
-                clean,
-                assault,
-                measured,
-                bill,
-                examiner.habits.random,
-                findings,
-                seconds,
-                index,
-                (*doubted,),
+                images.labels, clean, assault, measured, bill, random, findings, seconds, index, doubted
             )
-            result = replace(
-                result, gates=(*gates.judged(options.require, result.values, images.labels, images.names),)
-            )
+            judged = gates.judged(options.require, result.values, images.labels, images.names)
+            result = replace(result, gates=tuple(judged))
             if run.folder and (shown := samples(examiner, checks)):
                 run.save("samples.safetensors", "samples", shown, {"order": list(shown)})
             _store(result, run)

@@ -87,10 +87,8 @@ class Examiner:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A function may reach a model by import, and a worker then has other weights, or one in training mode."""
         vars(self).update(state)
-        scores, first = (
-            self.classifier.scores(self.images[:1].floats(self.classifier.device)),
-            self.classifier.first.cpu(),
-        )
+        scores = self.classifier.scores(self.images[:1].floats(self.classifier.device))
+        first = self.classifier.first.cpu()
         if not (self.habits.random or alike(unmasked(first), unmasked(scores.cpu()), 0.05)):
             raise InputError(
                 "In a worker the model gives other scores. Give the nn.Module itself, or leave out workers."
@@ -133,10 +131,15 @@ class Examiner:
 
     def oracle(self, attack: Attack | None = None) -> Oracle:
         """The best oracle for this model, as the attack judges it."""
-        if self.habits.replies is None:
-            oracle = prepare(self.classifier, self.probe(), self.bill, random=self.habits.random)
+        random = self.habits.random
+        if self.habits.replies is not None:
+            oracle = sealed(self.classifier, self.habits.replies, self.bill, random=random)
+        elif attack and not (self.threat.eps or attack.minimal(self.threat.norm)):  # Nothing will be attacked.
+            oracle = Oracle(self.classifier, self.classifier.batcher, self.bill, random=random)
         else:
-            oracle = sealed(self.classifier, self.habits.replies, self.bill, random=self.habits.random)
+            oracle = prepare(
+                self.classifier, self.probe(), self.bill, random=random, drafts=not attack or attack.surveys
+            )
         oracle = replace(oracle, findings=(*self.habits.findings(), *oracle.findings))
         oracle = attack.survey(Job(oracle, self.threat, self.probe())) if attack and self.threat.eps else oracle
         for counts in (self.bill.gradients, self.bill.blanks, self.bill.faults):

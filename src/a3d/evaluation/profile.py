@@ -100,10 +100,9 @@ def profile(examiner: Examiner, checks: Mapping[str, Check], run: Run, workers: 
             left = [at for at, name in enumerate(names) if name not in table or table[name][positions].isnan().any()]
             yield from ((first, some, group) for group in ([left] if workers.engine else zip(left)) if group)
 
+    performed = workers.mapper(partial(_perform, examiner.portable(), tasks))
     try:
-        for _, (rows, values, forwards, backwards) in workers.mapper(partial(_perform, examiner.portable(), tasks))(
-            jobs()
-        ):
+        for _, (rows, values, forwards, backwards) in performed(jobs()):
             for name, column in values.items():
                 table.setdefault(name, torch.full((count,), torch.nan))[rows] = column
             table["forwards"][rows] += forwards

@@ -46,12 +46,10 @@ def save_pictures(result: Evaluation, folder: Path) -> None:
             Image.fromarray(entry[1].permute(1, 2, 0).squeeze(2).numpy()).save(file := io.BytesIO(), "png")
             write(entry[0], file.getvalue())
 
-    for positions, examples in (
-        result.assault.examples.parts(result.broken) if result.assault and result.threat.bits else ()
-    ):
-        devices.threaded(
-            save, list(zip(_pictures(result, folder, positions, examples.shape[1:]), as_bytes(examples), strict=False))
-        )
+    if result.assault and result.threat.bits:
+        for positions, examples in result.assault.examples.parts(result.broken):
+            paths = _pictures(result, folder, positions, examples.shape[1:])
+            devices.threaded(save, list(zip(paths, as_bytes(examples), strict=False)))
 
 
 def replay(result: Evaluation, folder: Path, model: Model, data: Images, device: torch.device) -> Replay:

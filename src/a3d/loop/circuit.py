@@ -80,10 +80,8 @@ class _Stages:
 
 def circuit(data: Images, test: Images | None, options: CircuitOptions, verbs: Any) -> Circuit:
     images, (first, judge) = data.first(options.count(len(data)), options.seed), _attacks(options)
-    given, threat = (
-        options.architecture is not None and sources.architecture(options.architecture),
-        Threat(options.norm, options.eps),
-    )
+    given = options.architecture is not None and sources.architecture(options.architecture)
+    threat = Threat(options.norm, options.eps)
     if isinstance(given, nn.Module) and test is None:
         raise InputError("This module's weights may have seen the data. Give other images as test, for the report.")
     stages, classes = _Stages(verbs, options, *_split(images, test, options)), int(images.labels.max()) + 1

@@ -122,10 +122,8 @@ class _Bench:
 
     def attack(self, arm: Key) -> Any:
         """As a round of the circuit would find it."""
-        circuit, model = (
-            CircuitOptions(**self.options.stage("circuit")),
-            self.models[arm[0], self.options.objectives[0]],
-        )
+        circuit = CircuitOptions(**self.options.stage("circuit"))
+        model = self.models[arm[0], self.options.objectives[0]]
         given = {"n": min(500, len(self.training))} | circuit.stage("attack") | self.at(arm, "attack")
         search = self.verbs.search_attack(model, self.training, **given)
         if not (attack := affordable(search, circuit.attack_passes, int(self.training.labels.max()) + 1)):
@@ -138,11 +136,9 @@ class _Bench:
         trained = self.verbs.train(architecture, self.training, **options.stage("train") | self.at(arm, "train"))
         if arm[1] == options.objectives[0]:
             self.models[arm] = trained.model
-        shared, values, reasons = (
-            options.model_dump(include={"eps", "norm", "device"}) | {"expected_accuracy": 0},
-            dict[str, Tensor](),
-            [],
-        )
+        shared = options.model_dump(include={"eps", "norm", "device"}) | {"expected_accuracy": 0}
+        values = dict[str, Tensor]()
+        reasons = []
         for number, attack in enumerate(options.attacks):
             result = self.verbs.evaluate(
                 trained.model, self.test, attack=attack, **shared, **self.at(arm, f"attack-{number}")

@@ -84,10 +84,8 @@ class Circuit:
     @classmethod
     def load(cls, folder: Path, record: Record) -> "Circuit":
         trained = folder / f"round-{record['best'] + 1}" / "train"
-        rounds, baseline = (
-            [Round(**entry) for entry in record["rounds"]],
-            record["baseline"] and Round(**record["baseline"]),
-        )
+        rounds = [Round(**entry) for entry in record["rounds"]]
+        baseline = record["baseline"] and Round(**record["baseline"])
         return cls(
             Training.load(trained, read_result(trained)).model,
             rounds,

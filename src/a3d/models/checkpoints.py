@@ -79,10 +79,8 @@ def fitted(build: Callable[[int | None], Any], path: Path, trust: bool) -> nn.Mo
     if len(chosen := [name for name in _USUAL if name in states][:1] or list(states)) > 1:
         raise InputError(f"{path} holds several models: {', '.join(chosen)}. Save the one that you mean by itself.")
     state = states[chosen[0]]
-    if (
-        len(classes := {len(state[key]) for key in own.keys() & state if own[key].shape[:1] != state[key].shape[:1]})
-        == 1
-    ):
+    classes = {len(state[key]) for key in own.keys() & state if own[key].shape[:1] != state[key].shape[:1]}
+    if len(classes) == 1:
         model = build(classes.pop())
     try:
         model.load_state_dict(state)

@@ -32,10 +32,8 @@ class Preprocessed(nn.Module):
 def preprocessed(model: Model, steps: Preprocessing) -> Preprocessed:
     intake = steps.intake
     if steps.mean is not None or steps.std is not None:
-        mean, std = (
-            torch.as_tensor(steps.mean if steps.mean is not None else 0.0),
-            torch.as_tensor(steps.std if steps.std is not None else 1.0),
-        )
+        mean = torch.as_tensor(steps.mean if steps.mean is not None else 0.0)
+        std = torch.as_tensor(steps.std if steps.std is not None else 1.0)
         if len(counts := {mean.numel(), std.numel(), intake.colours or 1} - {1}) > 1:
             raise InputError("mean and std need one number, or one for each of the model's channels.")
         scale = 255 if mean.max() > 1 else 1  # Such a mean is in pixel levels.

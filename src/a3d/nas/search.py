@@ -37,10 +37,8 @@ def search_architecture(
     objective, blueprint = Objective.of(mix, options, images), blueprint_of(BARE, data, images, options)
     halves = seeding.permutation(len(images), options.seed).tensor_split([len(images) // 2])
     feed = Feed(images if objective.decodes else images.held(device), halves, options, device, blueprint.mean)
-    task, limits = (
-        Task(feed, objective, blueprint, options),
-        options.model_dump(include={"max_parameters", "max_latency"}),
-    )
+    task = Task(feed, objective, blueprint, options)
+    limits = options.model_dump(include={"max_parameters", "max_latency"})
     space = CellSpace(price_list(blueprint, images[:1].floats(device), timed=bool(options.max_latency)), limits)
     space.trimmed(BARE)
 

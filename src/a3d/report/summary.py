@@ -97,8 +97,8 @@ def summary(result: Any) -> list[str]:
             lines = [f"{kind}: {' '.join(f'{name}:{source}' for name, source in edges)}" for kind, edges in cells]
             return [*lines, *result.warnings]
     best = result.history[result.best_epoch - 1]
-    held = f", and a cost of {best['cost']:.3f} on the held-out images" if "cost" in best else ""
-    loss = f"a loss of {best['losses']['training']:.3f}{held}"
+    cost = f", and a cost of {best['cost']:.3f} on the held-out images" if "cost" in best else ""
+    loss = f"a loss of {best['losses']['training']:.3f}{cost}"
     return [f"Trained {result.parameters:,} parameters. The model is from epoch {best['epoch']}, with {loss}."]
 
 

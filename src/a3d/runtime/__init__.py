@@ -1,1 +1,1 @@
-"""Run folders and their journals."""
+"""Run folders and their journals, workers and ranks."""

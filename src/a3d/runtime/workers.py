@@ -51,11 +51,9 @@ class Workers:
         """Training's sums depend on the number of threads, so a worker that `trains` takes as many as this process."""
         if not (engine := self.engine):
             return lambda items: enumerate(map(function, items))
-        name, packed, threads = (
-            uuid.uuid4().hex,
-            _packed(function),
-            torch.get_num_threads() if trains else engine.threads,
-        )
+        name = uuid.uuid4().hex
+        packed = _packed(function)
+        threads = torch.get_num_threads() if trains else engine.threads
 
         def mapped(items: Iterable[Item]) -> Iterator[tuple[int, Result]]:
             jobs = (_Job(position, _packed(item)) for position, item in enumerate(items))
@@ -63,10 +61,8 @@ class Workers:
 
             def start(slot: int, job: _Job | None) -> None:
                 if job:
-                    running[engine.submit(slot, _serve, name, packed if job.sent else None, job.item, threads)] = (
-                        slot,
-                        job,
-                    )
+                    future = engine.submit(slot, _serve, name, packed if job.sent else None, job.item, threads)
+                    running[future] = slot, job
 
             for slot in range(self.count):
                 start(slot, next(jobs, None))

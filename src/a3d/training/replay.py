@@ -29,11 +29,9 @@ class Replays:
             return self.captured[key](*tensors)
 
     def _captured(self, work: Work, inputs: list[Tensor]) -> Work:
-        stream, graph, self.pool = (
-            torch.cuda.Stream(),
-            torch.cuda.CUDAGraph(),
-            self.pool or torch.cuda.graph_pool_handle(),
-        )
+        stream = torch.cuda.Stream()
+        graph = torch.cuda.CUDAGraph()
+        self.pool = self.pool or torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # This one is left even if the capture fails.
             expected = _flat(work(*inputs))

@@ -40,8 +40,8 @@ def sealed(classifier: Classifier, replies: Tensor, bill: Bill, *, random: bool)
     )
 
 
-def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -> Oracle:
-    """An oracle that reads true logits, as cheaply as this model allows."""
+def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool, drafts: bool = True) -> Oracle:
+    """An oracle that reads true logits, as cheaply as this model allows: with `drafts`, also in low precision."""
     probe = rows.take(probe, slice(min(4, classifier.batcher.size)))
 
     def run(images: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def prepare(classifier: Classifier, probe: Batch, bill: Bill, *, random: bool) -
     if random:
         oracle = replace(oracle, random=True, draws=GRADIENT_DRAWS)
     else:
-        oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=not mender.joins)
+        oracle = _accelerated(oracle, classifier, probe, logits, unwrap, low_precision=drafts and not mender.joins)
     bypassed = partial(mended, oracle.view, bypass=True)
     return replace(oracle, rescues=(bypassed, partial(softened, bypassed, 0.3)))
 
@@ -90,7 +90,7 @@ def _accelerated(
         return None
 
     model, heavy = classifier.model, classifier.activations >= devices.HEAVY
-    has_norms = any(type(module) is nn.BatchNorm2d for module in classifier.modules)
+    has_norms = any(map(rewrite.is_norm, classifier.modules))
     if not (isinstance(model, nn.Module) and classifier.dtype == torch.float32 and (heavy or has_norms)):
         # An accelerator's default precision is below the verifier's.
         plain = classifier.device.type != "cpu" and checked(lambda: classifier, 1)

@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,13 @@ from torch.nn import functional as F
 from a3d.core.borrow import home
 from a3d.core.classifier import scores_of
 
-Layer = TypeVar("Layer", bound=nn.Module)
+_DILATED = (2, 2)
+"""It does nothing to a 1x1 kernel. But on one thread, PyTorch gives oneDNN only such a kernel that is dilated."""
+
+
+def is_norm(layer: nn.Module) -> bool:
+    """timm's batch norm ends in its activation, `act`."""
+    return isinstance(layer, nn.BatchNorm2d) and type(layer).__name__ in ("BatchNorm2d", "BatchNormAct2d")
 
 
 class Affine(nn.Module):
@@ -27,17 +33,22 @@ class Affine(nn.Module):
         scale, shift = _line(norm)
         self.register_buffer("scale", scale.view(-1, 1, 1))
         self.register_buffer("shift", shift.view(-1, 1, 1))
+        self.act = getattr(norm, "act", None)
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, features, self.scale)
+        features = torch.addcmul(self.shift, features, self.scale)
+        return features if self.act is None else self.act(features)
 
 
-class Absorbed(nn.Identity):
+class Absorbed(nn.Module):
     """Where a batch norm was, which the convolution of this name now holds."""
 
-    def __init__(self, conv: str) -> None:
+    def __init__(self, norm: nn.BatchNorm2d, conv: str) -> None:
         super().__init__()
-        self.conv = conv
+        self.conv, self.act = conv, getattr(norm, "act", None)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features if self.act is None else self.act(features)
 
 
 class Pointwise(nn.Module):
@@ -48,10 +59,10 @@ class Pointwise(nn.Module):
         self.weight, self.bias = linear.weight, linear.bias
 
     def forward(self, features: Tensor) -> Tensor:
-        if features[..., 0].numel() < 512:  # Too few rows to pay for repacking the weights.
+        if features[..., 0].numel() < 128:  # Too few rows to pay for repacking the weights.
             return F.linear(features, self.weight, self.bias)
         column = features.reshape(1, -1, 1, features.shape[-1]).permute(0, 3, 1, 2)
-        result = F.conv2d(column, self.weight[..., None, None], self.bias)
+        result = F.conv2d(column, self.weight[..., None, None], self.bias, dilation=_DILATED)
         return result.permute(0, 2, 3, 1).reshape(*features.shape[:-1], -1)
 
 
@@ -67,9 +78,9 @@ def folded(model: nn.Module, image: Tensor) -> nn.Module:
         if not (conv := sources.get(norm)):
             return Affine(norm)
         conv.weight, conv.bias = (nn.Parameter(tensor, requires_grad=False) for tensor in _merged(conv, norm))
-        return Absorbed(names[conv])
+        return Absorbed(norm, names[conv])
 
-    _replace(model.requires_grad_(False), nn.BatchNorm2d, fold)
+    _replace(model.requires_grad_(False), is_norm, fold)
     return model
 
 
@@ -99,11 +110,11 @@ def _merged(conv: Any, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     return conv.weight * scale.view(-1, 1, 1, 1), shift + (0 if conv.bias is None else conv.bias * scale)
 
 
-def _replace(model: nn.Module, kind: type[Layer], substitute: Callable[[Layer], nn.Module]) -> None:
-    """Swap every layer that is exactly of this kind, and has no hook that would be lost."""
+def _replace(model: nn.Module, wanted: Callable[[nn.Module], bool], substitute: Callable[[Any], nn.Module]) -> None:
+    """Swap every such layer that has no hook which would be lost."""
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
-            if type(layer) is kind and not layer._forward_hooks and not layer._forward_pre_hooks:
+            if wanted(layer) and not layer._forward_hooks and not layer._forward_pre_hooks:
                 setattr(parent, name, substitute(layer))
 
 
@@ -111,7 +122,10 @@ def cast(model: nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> C
     """A view of a copy of `model` in another precision and memory layout."""
     model = copy.deepcopy(model).to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
     if dtype == torch.float32 and home(model).type == "cpu":
-        _replace(model, nn.Linear, Pointwise)
+        _replace(model, lambda layer: type(layer) is nn.Linear, Pointwise)
+        for layer in model.modules():
+            if type(layer) is nn.Conv2d and layer.kernel_size == (1, 1):
+                layer.dilation = _DILATED
     return lambda images: scores_of(model(images.to(dtype, copy=True, memory_format=layout)))
 
 
@@ -133,7 +147,7 @@ def _sole_sources(model: nn.Module, image: Tensor) -> dict[nn.Module, nn.Conv2d]
 
     with ExitStack() as hooks, torch.enable_grad():
         for module in model.modules():
-            if type(module) in (nn.Conv2d, nn.BatchNorm2d):
+            if type(module) is nn.Conv2d or is_norm(module):
                 hooks.enter_context(module.register_forward_hook(note))
         pending: list[Any] = [scores_of(model(image.clone())).grad_fn]
     readers: Counter[Any] = Counter()

@@ -66,11 +66,9 @@ class FastMinimum(Unbounded):
         return _Radii(infinite, infinite, self.widest(batch))
 
     def step(self, number: int, batch: Batch, state: _Radii, seen: Seen) -> tuple[Tensor, _Radii]:
-        decay, distance, success = (
-            cosine(number, self.steps),
-            self.threat.distance(seen.point, batch.origin),
-            seen.margin > 0,
-        )
+        decay = cosine(number, self.steps)
+        distance = self.threat.distance(seen.point, batch.origin)
+        success = seen.margin > 0
         change, best = 0.001 + 0.049 * decay, torch.where(success, distance.minimum(state.best), state.best)
         # The factor carries a row across the boundary, which it would otherwise only approach.
         to_boundary = (distance + seen.loss.abs() / self.threat.dual(seen.gradient).clamp(min=TINY)) * (1 + change / 10)
@@ -131,10 +129,8 @@ class Penalised(Unbounded):
     def step(self, number: int, batch: Batch, state: _Penalty, seen: Seen) -> tuple[Tensor, _Penalty]:
         succeeded, count = state.succeeded | (seen.margin > 0), number % (self.span + 1) + 1
         if count > self.span:
-            low, high = (
-                torch.where(succeeded, state.low, state.weight),
-                torch.where(succeeded, state.weight, state.high),
-            )
+            low = torch.where(succeeded, state.low, state.weight)
+            high = torch.where(succeeded, state.weight, state.high)
             weight = torch.where(high.isfinite(), (low + high) / 2, state.weight * 10)
             return batch.origin, self.init(batch, batch.origin)._replace(weight=weight, low=low, high=high)
         pull = wide(state.weight * (seen.margin <= 0))

@@ -26,9 +26,11 @@ def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Chec
     (name,), classifier = selected(patterns, ["jacobian", "hessian"]), whole.classifier
     points = whole.images[: min(4, classifier.batcher.size)].floats(classifier.device)
 
+    network = partial(classifier, layout=classifier.fastest)
+
     def counted(images: Tensor) -> Tensor:
         whole.forwards += len(images)
-        return classifier(images)
+        return network(images)
 
     def billed(part: Part, count: int, scores: Tensor) -> Tensor:
         def charge(_: Tensor) -> None:
@@ -48,7 +50,7 @@ def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Chec
         def run(rows: slice) -> tuple[Tensor, Tensor]:
             tally = replace(part, backwards=0)
             norms = measure(
-                lambda leaf: billed(tally, 1, unwrap(classifier, leaf)), images[rows], labels[rows], part.key[rows]
+                lambda leaf: billed(tally, 1, unwrap(network, leaf)), images[rows], labels[rows], part.key[rows]
             )
             return norms.cpu(), torch.full((len(norms),), int(tally.backwards))
 
@@ -64,16 +66,16 @@ def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Chec
         raise NoDerivative(f"The {name} norm needs scores, and the model gives labels.")
     try:
         with devices.full_precision(classifier.device):
-            unwrap, key = (
-                _unwrapper(counted, points, classifier.classes),
-                seeding.keys(0, torch.arange(len(points), device=points.device)),
-            )
-            logits = partial(unwrap, counted)
+            unwrap = _unwrapper(counted, points, classifier.classes)
+            logits, key = partial(unwrap, counted), seeding.keys(0, torch.arange(len(points), device=points.device))
+
+            def watched(leaf: Tensor) -> Tensor:
+                return billed(whole, len(leaf), logits(leaf))
+
             with torch.no_grad():
-                slope = smoothness.jacobian(lambda leaf: billed(whole, len(leaf), logits(leaf)), points, 4, key)
-                tried = measure(
-                    lambda leaf: billed(whole, len(leaf), logits(leaf)), points, whole.images.labels[: len(points)], key
-                )
+                tried = slope = smoothness.jacobian(watched, points, 4, key)
+                if name == "hessian":
+                    tried = smoothness.hessian(watched, points, whole.images.labels[: len(points)], 1, key)
                 here, again, there = map(
                     logits, (points, points, (points + STEP * seeding.signs(key, points.shape[1:])).clamp(0, 1))
                 )
@@ -86,13 +88,8 @@ def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Chec
         raise NoDerivative(
             f"The {name} norm needs true gradients, and the model's are far too small for how its scores move."
         )
-    of = (
-        "the logits behind the output"
-        if unwrap.stage is not None
-        else "the log of the output"
-        if unwrap.logarithm
-        else "the output"
-    )
+    output = "the log of the output" if unwrap.logarithm else "the output"
+    of = output if unwrap.stage is None else "the logits behind the output"
     exact = name == "jacobian" and classifier.classes <= smoothness.PASSES
     return Check({name: task}, f"{'exact' if exact else 'estimated without bias'}, from {of}, in pixel units")
 
