@@ -81,6 +81,12 @@ def test_a_manifest_as_spreadsheets_save_it(text):
     )
 
 
+def test_an_accent_may_be_written_apart():
+    save("set/\u00e9.png")
+    Path("set/labels.csv").write_text("path,label\ne\u0301.png,3", "utf-8")
+    assert sources.load("set/labels.csv", "test").labels.tolist() == [3]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

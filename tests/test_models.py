@@ -18,6 +18,8 @@ from torch import nn
 from torchvision import transforms
 
 import a3d
+from a3d.data import labels
+from a3d.models.libraries import LIBRARIES
 
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
@@ -195,3 +197,8 @@ def test_grey_files_reach_a_colour_model():
     Path("scans/0").mkdir(parents=True)
     Image.new("L", (8, 8), 51).save("scans/0/a.png")
     assert a3d.evaluate(convnet()[0], "scans", eps=0).examples.equal(torch.full((1, 3, 8, 8), 0.2))
+
+
+def test_timm_knows_imagenets_names():
+    intake = LIBRARIES["timm"].preprocessing("resnet18.a1_in1k", False, None).intake
+    assert labels.numbered(["jay", "Bald_Eagle", "n01440764"], intake)[0] == [17, 22, 0]

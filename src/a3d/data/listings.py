@@ -3,6 +3,7 @@
 import csv
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 from a3d.core.errors import InputError, blaming, bounded
 
@@ -80,7 +81,9 @@ def _entries(path: Path, rows: dict[int, dict[str, str]]) -> Listing:
     for line, row in rows.items():
         if not (row.get("path") and row.get("label")):
             raise InputError(f"Line {line} of {path} lacks a path or a label. Give both.")
-        files.append(path.parent / row["path"].replace("\\", "/"))
+        written = row["path"].replace("\\", "/")
+        forms = (path.parent / normalize(form, written) for form in ("NFC", "NFD"))  # macOS writes accents apart.
+        files.append(file if (file := path.parent / written).is_file() else next(filter(Path.is_file, forms), file))
         if not files[-1].is_file():
             raise InputError(f"Line {line} of {path} names {files[-1]}, which is not a file. Correct the path.")
     return files, [row["label"] for row in rows.values()]

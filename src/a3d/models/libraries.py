@@ -48,7 +48,7 @@ def _timm_steps(name: str, trust: bool, network: Any) -> Preprocessing:
     config, classes = timm.data.resolve_data_config(known), known.get("label_names") or ()
     if not classes and (subset := timm.data.infer_imagenet_subset(known)):
         info = timm.data.ImageNetInfo(subset)
-        classes = [f"{info.label_name_to_description(wordnet, True)}, {wordnet}" for wordnet in info.label_names()]
+        classes = [f"{info.label_name_to_description(wordnet)}, {wordnet}" for wordnet in info.label_names()]
     steps = timm.data.create_transform(**config, normalize=False)
     return Preprocessing(_intake(f"timm:{name}", steps, classes), config["mean"], config["std"])
 

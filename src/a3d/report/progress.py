@@ -30,7 +30,7 @@ def show_progress() -> Iterator[None]:
             tasks[name] = bars.tasks[-1]
         bars.update(tasks[name].id, completed=done)
         left = tasks[name].time_remaining
-        if bars.disable and left and time.monotonic() - logged > LOG_PERIOD:
+        if bars.disable and left and done >= total / 100 and time.monotonic() - logged > LOG_PERIOD:
             console.print(f"{name}: {done / total:.0%}, about {timedelta(seconds=left)} left")
             logged = time.monotonic()
 

@@ -13,7 +13,7 @@ from a3d.attacks.auto.terrain import turn
 from a3d.attacks.goal import rivals
 from a3d.attacks.loop import Keep
 from a3d.attacks.losses import hinge
-from a3d.core import seeding
+from a3d.core import rows, seeding
 from a3d.core.geometry import TINY
 from a3d.core.rows import dot
 
@@ -75,6 +75,8 @@ def _best_gradient(probe: Job) -> Oracle:
         *[joined.noting("A step of the model cuts its gradient: auto joined it with a straight line.")] * own.cut,
         bypassed.noting("The model's preprocessing spoils its gradient: auto took it for a straight line."),
     ]
+    if not (own.cut or own.random) and _agree(probe, bypassed):
+        return own
     clean = probe.batch.margin(own.logits(probe.batch, probe.batch.origin))
 
     def gain(oracle: Oracle) -> Tensor:
@@ -87,3 +89,11 @@ def _best_gradient(probe: Job) -> Oracle:
         if (reached := gain(oracle)) > most + 0.02 * most.abs():
             best, most = oracle, reached
     return best
+
+
+def _agree(probe: Job, other: Oracle) -> bool:
+    """Whether both have the same gradients, as they do behind a mere normalisation. A contest could then show nothing."""
+    batch = rows.take(probe.batch, slice(4))
+    point = probe.threat.sample(batch.key, batch.origin)
+    pair = (replace(one, rescues=()).evaluate(batch, point, hinge, gradient=True) for one in (probe.oracle, other))
+    return bool((turn(*(seen.gradient for seen in pair)) < 0.003).all())
