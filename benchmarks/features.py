@@ -52,7 +52,7 @@ def attacking(attack):
 
 def named(name, norm="linf", library=peers.torchattacks):
     theirs = attacking(lambda model, *batch: library(model, name, norm, EPS[norm], STEPS)(*batch))
-    return Feature(library.__name__, (1, 1000), on_sample(attack=peers.spec(name, STEPS), norm=norm), theirs)
+    return Feature(library.__name__, (1, 500), on_sample(attack=peers.spec(name, STEPS), norm=norm), theirs)
 
 
 def one_by_one(model, images, labels):
@@ -131,8 +131,8 @@ SEARCH = on_sample("search-attack", steps=8, trials=20)
 SHARED = on_sample(attack="square", budget=BUDGET, workers=2)
 ROUND = {"eps": "8/255", "rounds": 1, "baseline": False, "direction": "architecture", "holdout": 2}
 FEATURES = {
-    "auto": Feature("pyautoattack", (1, 30), on_sample(), AUTOATTACK),
-    "autoattack": Feature("pyautoattack", (1, 30), on_sample(attack="autoattack"), AUTOATTACK),
+    "auto": Feature("pyautoattack", (1, 20), on_sample(), AUTOATTACK),
+    "autoattack": Feature("pyautoattack", (1, 20), on_sample(attack="autoattack"), AUTOATTACK),
     **{name: named(name) for name in ("fgsm", "pgd", "mi-fgsm", "apgd")},
     "cw": named("cw", "l2"),
     "ddn": named("ddn", "l2", peers.foolbox),
@@ -146,7 +146,7 @@ FEATURES = {
         lambda n, device: peers.tiled_noise(*inputs.sample(n, device)[:2], (0.05, 0.1), (2, 4, 7, 14, 28)),
     ),
     "tabulate": named("pgd")._replace(ours=on_sample("tabulate", attack=peers.spec("pgd", STEPS))),
-    **{f"clean {name}": on_files(name, "timm's loop", (1, 200), right, eps=0) for name in inputs.NETWORKS},
+    **{f"clean {name}": on_files(name, "timm's loop", (1, 100), right, eps=0) for name in inputs.NETWORKS},
     **{
         f"pgd {name}": on_files(name, "a plain loop", (1, 10), faint_pgd, eps=FAINT, attack="pgd:steps=10")
         for name in inputs.NETWORKS
@@ -154,16 +154,16 @@ FEATURES = {
     "corruption": check("corruption", "imagecorruptions", (1, 10), lambda m, x, y: peers.corruptions(m, x)),
     "perturbation": check("perturbation", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 320)),
     "system": check("system", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 33)),
-    "jacobian": check("jacobian", "a plain loop", (1, 30), lambda m, x, y: peers.jacobian(m, x)),
+    "jacobian": check("jacobian", "a plain loop", (1, 20), lambda m, x, y: peers.jacobian(m, x)),
     "hessian": check("hessian", "a plain loop", (1, 10), peers.hessian),
     "search-attack": Feature(
-        "the paper's DE", (10, 100), SEARCH, otherwise(SEARCH, method="de", preset="paper", trials=100)
+        "the paper's DE", (4, 40), SEARCH, otherwise(SEARCH, method="de", preset="paper", trials=100)
     ),
     "search-architecture": Feature(
-        "plain DARTS", (64, 320), learning("search-architecture", objective="clean"), plain_search
+        "plain DARTS", (64, 192), learning("search-architecture", objective="clean"), plain_search
     ),
     "train": Feature(
-        "a plain loop", (32, 320), learning("train", architecture="darts-v2", eps="8/255", holdout=0), plain_training
+        "a plain loop", (64, 192), learning("train", architecture="darts-v2", eps="8/255", holdout=0), plain_training
     ),
     "circuit": Feature("those two plain ones", (64, 192), learning("circuit", **ROUND), plain_round),
     "experiment": Feature("the same", (64, 192), grid, plain_round),

@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 def _seeded_and_away(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # It guards against a power cut, and is slow.
 
 
 @pytest.fixture

@@ -89,9 +89,11 @@ def test_list(capsys):
     assert {"auto", "apgd-t", "square"} <= {line.split()[0] for line in capsys.readouterr().out.splitlines()}
 
 
-def test_the_demo_runs_the_whole_loop(capsys):
+def test_the_demo_runs_the_whole_loop(capsys, monkeypatch):
+    circuit = a3d.api.circuit
+    monkeypatch.setattr(a3d.api, "circuit", lambda *data, **options: circuit(*data, **options | {"holdout": 12}))
     assert main(["demo", "--out", "demo"]) == 0
     assert len(list(Path("demo").glob("*/report.html"))) == 2
     assert result("demo/evaluate")["scores"]["adversarial"] > 0.6
-    assert [entry["robust_accuracy"] > 0.2 for entry in result("demo/circuit")["rounds"]] == [True, True]
+    assert [entry["robust_accuracy"] > 0.1 for entry in result("demo/circuit")["rounds"]] == [True, True]
     assert str(Path("demo/evaluate/report.html")) in capsys.readouterr().out

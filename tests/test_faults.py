@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 
 import a3d
 from a3d.attacks.access.tape import Recorder
@@ -133,3 +134,11 @@ def test_a_truncated_file_costs_only_its_own_work(verb, file, monkeypatch):
     monkeypatch.setattr(fit.Descent, "step", lambda self, done: steps.append(done) or step(self, done))
     assert main(command(verb, "run")) == 0 and repr(a3d.load("run")) == repr(results)
     assert stored("run") == before and all(done >= 1 for done in steps)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_a_second_process_leaves_a_folder_alone(verb):
+    Path("run").mkdir()
+    with FileLock("run/.lock"):
+        assert struck(command(verb, "run")) == 2 and "Another process" in Path("log.txt").read_text()
+    assert [path.name for path in Path("run").glob("[!.]*")] == []

@@ -216,3 +216,43 @@ def test_a_windows_path_in_a_config_file_is_not_taken_for_escapes():
     Path("config.toml").write_text('data = "new\\test.csv"')
     with pytest.raises(a3d.InputError, match="single quotes"):
         settings("evaluate", {"config": Path("config.toml")})
+
+
+def test_a_missing_class_is_a_doubt_and_classes_mends_it(model, data):
+    for at, (image, label) in enumerate(zip(*data, strict=True)):
+        if label != 8:
+            save(f"set/{'abcdefghij'[label]}/{at}.png", picture=transforms.ToPILImage()(image))
+    right = (model(data[0]).argmax(1) == data[1])[data[1] != 8]
+    Path("names.txt").write_text("\n".join("abcdefghij"))
+    for source in (
+        "set",
+        datasets.ImageFolder("set", transforms.Compose([transforms.Grayscale(), transforms.ToTensor()])),
+    ):
+        assert "sorted order" in a3d.evaluate(model, source, eps=0).reasons[0]
+        result = a3d.evaluate(model, source, eps=0, classes=Path("names.txt"))
+        assert result.conclusive and result.clean.sum() == right.sum()
+
+
+def test_wordnet_folders_are_imagenets_classes_only_to_its_models():
+    for name in ("n01440764", "n02102040"):
+        save(f"set/{name}/a.png"), save(f"set/{name}/b.png")
+    for outputs, labels in ((1000, [0, 0, 217, 217]), (2, [0, 0, 1, 1])):
+        model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, outputs))
+        for source in ("set", datasets.ImageFolder("set", transforms.ToTensor())):
+            assert a3d.evaluate(model, source, eps=0).labels.tolist() == labels
+    assert a3d.train("small-cnn", "set", recipe="standard", epochs=1).model(torch.rand(1, 3, 8, 8)).shape == (1, 2)
+
+
+def test_odd_names_and_links_are_not_passed_over():
+    for name in ("set/__other__/a.png", "set/cat/@2x.png", "more/b.png", "set/__MACOSX/c.png"):
+        save(name)
+    Path("set/cat/more").symlink_to(Path("more").absolute())
+    assert sources.load("set", "test").labels.tolist() == [0, 1, 1]
+
+
+def test_whole_numbers_of_32_bits_are_levels_or_refused():
+    save("set/a/a.tiff", picture=Image.fromarray(np.full((2, 2), 128, np.int32)))
+    assert sources.load("set", "test").pixels.unique().tolist() == [128]
+    save("set/a/a.tiff", picture=Image.fromarray(np.full((2, 2), -5, np.int32)))
+    with pytest.raises(a3d.InputError, match="16 bits"):
+        sources.load("set", "test").floats()

@@ -56,10 +56,13 @@ def test_an_inconclusive_run_passes_no_gate(data):
         ("adverserial>=0.4", "Did you mean"),
         ("corruption>=0.4", "Add it to checks"),
         ("clean[zebra]>=0.4", "Unknown class"),
+        ("corruption/fogg>=0.4 --checks corruption", "Did you mean"),
+        ("corruption>=0.4 --checks corruption/fog", "all its parts"),
     ],
 )
 def test_a_bad_gate_is_refused_before_any_work(text, words, capsys):
-    assert main([*COMMAND, "--require", text]) == 2 and words in capsys.readouterr().err and not Path("run").exists()
+    assert main([*COMMAND, "--require", *text.split()]) == 2
+    assert words in capsys.readouterr().err and not Path("run").exists()
 
 
 def test_unfinished_images_never_count_as_robust(model, data, baseline, monkeypatch):
@@ -75,6 +78,10 @@ def test_unfinished_images_never_count_as_robust(model, data, baseline, monkeypa
     assert "Time ran out" in cut.reasons[0] and a3d.load("run").finished.equal(cut.finished)
     assert a3d.replay("run", model, data).conclusive
     assert a3d.evaluate(slow, data, eps=0.1, minutes=1e-9, require="adversarial>=0.01", out="run").passed
+    assert not a3d.evaluate(slow, data, eps=0.1, minutes=1e-9, require="clean>=0.01", out="run").passed
+    a3d.evaluate(model, data, eps=0.1, out="other")
+    comparison = a3d.compare("run", "other")
+    assert [change.score for change in comparison.changes] == ["clean"] and "not compared" in comparison.warnings[-1]
     whole = a3d.evaluate(slow, data, eps=0.1, out="run")
     assert whole.robust.equal(baseline.robust) and whole.conclusive
 
@@ -95,6 +102,21 @@ def test_compare_pairs_the_same_images_in_any_order(capsys):
     assert main(["compare", "old", "new", "--out", "both"]) == 0 and "Only the 50 in both" in capsys.readouterr().out
     rows = csv.DictReader(Path("both/regressed.csv").read_text("utf-8-sig").splitlines())
     assert [int(row["id"]) for row in rows if row["score"] == "adversarial"] == change.regressed
+
+
+def test_compare_tells_of_other_labels_and_other_images(model, data):
+    images, labels = data[0][:8], data[1][:8]
+    for name, given in {"a": (images, labels), "b": (images, labels.roll(1)), "c": (1 - images, labels)}.items():
+        a3d.evaluate(model, given, eps=0, out=name)
+    assert any("another label" in warning for warning in a3d.compare("a", "b").warnings)
+    assert (
+        not a3d.compare("a", "c", out="both").changes and "no image in common" in Path("both/compare.html").read_text()
+    )
+
+
+def test_a_class_that_was_not_drawn_fails_its_gate(model, data):
+    gates = a3d.evaluate(model, data, eps=0, n=5, require="clean[*]>=0", out="run").gates
+    assert [gate.passed for gate in gates] == [label in data[1][:5] for label in range(10)]
 
 
 def test_runs_of_format_1_are_paired_too():

@@ -89,6 +89,24 @@ def test_an_onnx_export_takes_the_preprocessing_of_its_origin(photographs):
     assert torch.allclose(seen("net.onnx", mean="imagenet", std="ImageNet"), expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_folder_refuses_another_onnx_file_with_the_same_answers():
+    model, data = convnet()
+    options = {"eps": 0.01, "attack": "square", "budget": 5, "out": "run"}
+    torch.onnx.export(model, data[0], "net.onnx", dynamo=False)
+    assert a3d.evaluate("net.onnx", data, **options).robust.equal(a3d.evaluate("net.onnx", data, **options).robust)
+    model[0].bias.data += 1e-6
+    torch.onnx.export(model, data[0], "net.onnx", dynamo=False)
+    with pytest.raises(a3d.InputError, match="differs in: model"):
+        a3d.evaluate("net.onnx", data, **options)
+
+
+def test_a_prefix_before_a_top_level_weight():
+    trained, blank = (timm.create_model("test_vit") for _ in range(2))
+    torch.save({"state_dict": prefixed("model.", trained)}, "last.ckpt")
+    assert a3d.load_model(blank, checkpoint="last.ckpt").cls_token.equal(trained.cls_token)
+
+
 def test_robustbench_is_asked_by_name_and_may_not_unpickle(monkeypatch):
     model, data = linear(shape=(3, 32, 32), n=4)
     sets, threats = Enum("Sets", {"ten": "cifar10", "more": "cifar100"}), Enum("Threats", {"a": "Linf", "b": "L2"})

@@ -1,9 +1,13 @@
 """Ordinary cases in which other tools crash, or are silently wrong. A linear model's exact answer is the oracle."""
 
+import re
+from importlib.metadata import requires
+from urllib.error import URLError
+
 import numpy as np
 import pytest
 import torch
-from helpers import exactly_robust, linear
+from helpers import convnet, exactly_robust, linear
 from torch import nn
 
 import a3d
@@ -130,11 +134,51 @@ def test_a_model_near_chance_is_inconclusive_and_the_cause_is_named(change, caus
     assert not a3d.search_attack(*arguments, eps=0.01, trials=1, steps=1, operations="fgsm").conclusive
 
 
-def test_a_model_that_always_says_the_commonest_class_is_not_robust():
-    images, labels = torch.rand(400, 1, 4, 4), (torch.arange(400) % 10 == 0).long()
+@pytest.mark.parametrize("n", [20, 400])
+def test_a_model_that_always_says_the_commonest_class_is_not_robust(n):
+    images, labels = torch.rand(n, 1, 4, 4), (torch.arange(n) % 10 == 0).long()
     result = a3d.evaluate(lambda x: x.flatten(1)[:, :2] + torch.tensor([9, 0]), (images, labels), eps=0.1)
     assert result.robust_accuracy == 0.9 and "most images class 0" in result.reasons[0]
 
 
 def test_the_shipped_model_has_its_accuracy():
     assert a3d.evaluate("sample", "sample", eps=0).clean_accuracy == pytest.approx(0.857, abs=0.002)
+
+
+def test_a_relu_may_work_in_place():
+    model, data = convnet(n=40)
+    expected = a3d.evaluate(model, data, eps=0.02).robust
+    model[2].inplace = True
+    assert a3d.evaluate(model, data, eps=0.02).robust.equal(expected) and 0 < expected.sum() < 40
+
+
+def test_queries_that_beat_gradients_are_a_doubt_with_a_next_step():
+    model, data = linear()
+    mirrored = lambda x: 2 * model(x).detach() - model(x)  # noqa: E731
+    cells = [{"attack": "pgd:steps=2"}, {"attack": "square:budget=300"}]
+    result = a3d.evaluate(mirrored, data, eps=EPS, attack={"name": "sequence", "cells": cells})
+    assert re.match("Queries broke .* Evaluate the model without", result.reasons[0])
+
+
+def test_a_failed_download_names_the_way_out(monkeypatch):
+    def offline(*_, **__):
+        raise URLError("no route")
+
+    monkeypatch.setenv("A3D_DATA", "cache")
+    monkeypatch.setattr("torchvision.datasets.cifar.download_and_extract_archive", offline)
+    with pytest.raises(a3d.InputError, match="Without a network"):
+        a3d.evaluate("sample", "cifar10", eps=0.1)
+
+
+def test_held_out_images_keep_no_graph_of_the_weights():
+    model, data = convnet(n=40)
+    graphs = []
+    model[-1].register_forward_hook(
+        lambda layer, *_: graphs.append((layer.training, layer.weight.requires_grad and torch.is_grad_enabled()))
+    )
+    a3d.train(model, data, recipe="standard", epochs=1, holdout=10)
+    assert graphs[-1] == (False, False)
+
+
+def test_no_dependency_has_an_upper_bound():
+    assert not [line for line in requires("a3d") if re.search("<|==|~=", line.partition(";")[0])]

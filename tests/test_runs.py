@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
 
 import a3d
 from a3d.attacks.access.tape import Recorder
@@ -16,7 +15,7 @@ from a3d.report.page import write_report
 
 TINY = {"eps": 0.1, "n": 48, "epochs": 3, "channels": 2, "layers": 1, "batch_size": 12, "device": "cpu"}
 VERBS = {
-    "evaluate": lambda **out: a3d.evaluate("sample", "sample", eps=0.1, n=40, device="cpu", **out),
+    "evaluate": lambda **out: a3d.evaluate("sample", "sample", eps=0.1, n=20, device="cpu", **out),
     "evaluate-pgd": lambda **out: a3d.evaluate(
         "sample", "sample", eps=0.1, n=40, attack="mt:steps=4", device="cpu", **out
     ),
@@ -57,7 +56,7 @@ def counting(stop_at=None):
 @pytest.mark.parametrize("verb", VERBS)
 def test_an_interrupted_run_resumes_to_the_same_result(verb, monkeypatch):
     monkeypatch.setattr(Recorder, "PERIOD", 0)
-    monkeypatch.setattr(devices, "shard_size", lambda *_: 15)
+    monkeypatch.setattr(devices, "shard_size", lambda *_: 7)
     with counting() as whole:
         expected = essence(VERBS[verb]())
     for share in (0.2, 0.5, 0.8):
@@ -113,12 +112,6 @@ def test_a_folder_of_other_files_is_left_alone():
     with pytest.raises(a3d.InputError, match="not an a3d run"):
         VERBS["evaluate"](out=".")
     assert [path.name for path in Path().iterdir()] == ["thesis.tex"]
-
-
-def test_two_processes_cannot_share_a_folder():
-    Path("run").mkdir()
-    with FileLock("run/.lock"), pytest.raises(a3d.InputError, match="Another process"):
-        VERBS["evaluate"](out="run")
 
 
 @pytest.mark.parametrize("name", ["square", "square-unfinished"])

@@ -59,7 +59,7 @@ from a3d.noise import released
 from a3d.report.page import as_html, write_comparison, write_report
 from a3d.report.progress import show_progress as show_progress
 from a3d.runtime import ranks
-from a3d.runtime.folder import read_result
+from a3d.runtime.folder import read_result, settings_of
 from a3d.runtime.workers import Workers, hire
 from a3d.training import train as training
 from a3d.training.estimate import Estimate as Estimate
@@ -102,7 +102,8 @@ def evaluate(model: Any, data: Any, **options: Any) -> Evaluation:
         model, device = _placed(model, spec)
         surrogates = [model_sources.load(source, ModelOptions(trust=spec.trust)) for source in spec.surrogates or ()]
         with hire(spec, device) as workers:
-            images = _images(data, "test", spec, model, spec.n if spec.targets is None else None)
+            whole = spec.targets is not None or any(requirement.among for requirement in spec.require)
+            images = _images(data, "test", spec, model, None if whole else spec.n)
             return evaluation.evaluate(model, images, spec, device, surrogates, workers)
 
 
@@ -184,13 +185,15 @@ def replay(run: str | Path, model: Any, data: Any, **options: Any) -> Replay:
     spec, folder = ReplayOptions(**options), Path(run).expanduser()
     if not isinstance(result := load(folder), Evaluation):
         raise InputError(f"{folder} is not a run of evaluate. Only those save examples.")
-    with _isolated(0):
+    with _isolated(settings_of(folder)["seed"]):
         model, device = _placed(model, spec)
         return replays.replay(result, folder, model, _images(data, "test", spec, model), device)
 
 
 def compare(*runs: str | Path, out: str | Path | None = None) -> Comparison:
     """Pair each later run of `evaluate` with the first, image by image. `out` is the folder for a page and a CSV."""
+    if not all(isinstance(run, str | Path) for run in runs):
+        raise InputError("compare takes run folders, one by one. Give each evaluation an out, and pass those.")
     result = comparison.compare([Path(run).expanduser() for run in runs])
     if out:
         write_comparison(result, Path(out).expanduser())

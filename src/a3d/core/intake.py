@@ -23,3 +23,5 @@ class Intake:
     """In the model's order. Commas separate one class's synonyms."""
     strict: bool = False
     """Whether the user gave those, so that the data must keep to them."""
+    outputs: int | None = None
+    """How many classes it seems to have. One that is yet to be built has 0."""

@@ -61,13 +61,19 @@ class ModelOptions(Spec):
     trust: Annotated[bool, Unrecorded] = False
     """Whether the model's files may run code: a pickled checkpoint, a .pt2 file, a hub model's own code."""
 
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("mean and std go together. Give both, or neither")
+        return self
+
 
 class DataOptions(Spec):
     """How images are read, and where they go."""
 
     size: Annotated[int, Field(ge=2, le=4096)] | None = None
     """The side at which image files are read. By default the model's, or 224 unless they are small and of one size."""
-    classes: Annotated[tuple[str, ...] | None, Several, Unrecorded] = None
+    classes: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...] | None, Several, Unrecorded] = None
     """The names of the classes in the model's order, or a text file with one on each line."""
     device: Annotated[str | None, BeforeValidator(lambda value: value and str(value))] = None
     """cpu, cuda, cuda:1 or mps. By default a module stays where it is, and all else takes the best device."""

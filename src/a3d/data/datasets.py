@@ -53,9 +53,10 @@ def gathered(source: Any, reading: Reading) -> Images:
         if isinstance(written[0], str):
             numbers, names = labels.numbered(written, reading.intake)
             return checked(store, numbers, ids, names)
-        return checked(
-            store, written, ids, dict(enumerate(named)) if all(isinstance(name, str) for name in named) else {}
-        )
+        kind = labels.Sorted if hasattr(source, "find_classes") else dict  # That is an ImageFolder.
+        names = kind(enumerate(named)) if all(isinstance(name, str) for name in named) else {}
+        classes, names = labels.renumbered(class_numbers(written, "labels"), names, reading.intake)
+        return checked(store, classes, ids, names)
 
 
 def _plain(loader: DataLoader) -> bool:

@@ -2,10 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
+
+import torch
+from torch import Tensor
 
 from a3d.core.errors import InputError, blaming, bounded
 from a3d.core.intake import Intake
+
+
+class Sorted(dict[int, str]):
+    """Names that got their numbers from sorted order alone, which is right only if no class is missing."""
 
 
 def listed(classes: Sequence[str]) -> tuple[str, ...]:
@@ -24,10 +32,22 @@ def shown(intake: Intake) -> dict[int, str]:
 def numbered(written: Sequence[str], intake: Intake) -> tuple[list[int], dict[int, str]]:
     """Each label's number, and the classes' names."""
     distinct = sorted(set(written))
-    numbers = by_name(distinct, intake) or _by_rule(distinct, written)
+    if not (numbers := by_name(distinct, intake) or _in_imagenet(distinct, intake) or _as_written(distinct)):
+        numbers = _in_order(distinct, written)
+        return [numbers[name] for name in written], Sorted(enumerate(distinct))
     names = {number: name for name, number in numbers.items() if _whole(name) is None}
     known = shown(intake) if all(_whole(name) is not None or _wordnet(name) for name in distinct) else {}
     return [numbers[name] for name in written], names | known
+
+
+def renumbered(numbers: Tensor, names: dict[int, str], intake: Intake) -> tuple[Tensor, dict[int, str]]:
+    """A source's own numbers stand, unless the model knows all their names."""
+    distinct, found = list(names.values()), {}
+    with nullcontext() if intake.strict else suppress(InputError):
+        found = by_name(distinct, intake)
+    if not (found := found or _in_imagenet(distinct, intake)) or numbers.max() >= len(names):
+        return numbers, names
+    return torch.tensor([found[name] for name in distinct])[numbers], {at: name for name, at in found.items()}
 
 
 def by_name(distinct: Sequence[str], intake: Intake) -> dict[str, int]:
@@ -53,24 +73,30 @@ def by_name(distinct: Sequence[str], intake: Intake) -> dict[str, int]:
     return {name: min(numbers) for name, numbers in found.items()}
 
 
-def _by_rule(distinct: list[str], written: Sequence[str]) -> dict[str, int]:
-    """A number is itself, and a WordNet id its ImageNet class. Other names count from 0, in sorted order."""
-    numbers = {name: number for name in distinct if (number := _whole(name)) is not None}
-    if len(numbers) == len(distinct):
-        return numbers
-    order = distinct
-    if all(map(_wordnet, distinct)):
-        from timm.data import ImageNetInfo  # It takes a second to import.
+def _in_imagenet(distinct: Sequence[str], intake: Intake) -> dict[str, int]:
+    """WordNet ids are ImageNet's classes, except to a model that has just these classes."""
+    if not (distinct and all(map(_wordnet, distinct))) or intake.outputs in (0, len(distinct)):
+        return {}
+    from timm.data import ImageNetInfo  # It takes a second to import.
 
-        order = imagenet if set(distinct) <= set(imagenet := ImageNetInfo().label_names()) else distinct
-    elif 2 * sum(name in numbers for name in written) > len(written) and len(numbers) > len(distinct) - 3:
+    positions = {name: at for at, name in enumerate(ImageNetInfo().label_names())}
+    return {name: positions[name] for name in distinct} if positions.keys() >= set(distinct) else {}
+
+
+def _as_written(distinct: Sequence[str]) -> dict[str, int]:
+    numbers = {name: number for name in distinct if (number := _whole(name)) is not None}
+    return numbers if len(numbers) == len(distinct) else {}
+
+
+def _in_order(distinct: Sequence[str], written: Sequence[str]) -> dict[str, int]:
+    numbers = {name for name in distinct if _whole(name) is not None}
+    if 2 * sum(name in numbers for name in written) > len(written) and len(numbers) > len(distinct) - 3:
         odd = next(name for name in distinct if name not in numbers)
         raise InputError(f"The label {odd!r} stands among class numbers. Give it a number, or remove it.")
-    elif len(folded := {name.casefold(): name for name in distinct}) < len(distinct):
+    if len(folded := {name.casefold(): name for name in distinct}) < len(distinct):
         odd = next(name for name in distinct if folded[name.casefold()] != name)
         raise InputError(f"The labels {odd!r} and {folded[odd.casefold()]!r} differ only in case. Spell them alike.")
-    positions = {name: at for at, name in enumerate(order)}
-    return {name: positions[name] for name in distinct}
+    return {name: at for at, name in enumerate(distinct)}
 
 
 def _wordnet(name: str) -> bool:

@@ -28,7 +28,7 @@ def folder(root: Path, split: str) -> Listing:
             if name in splits:
                 return folder(splits[name], split)
         raise InputError(f"{root} has no {split} split. Give the subfolder that holds the classes.")
-    files = [sorted(path for path in inner.rglob("*") if _is_image(path, root)) for inner in classes]
+    files = [sorted(path for path in _within(inner) if _is_image(path, root)) for inner in classes]
     if not any(files):
         raise InputError(f"{root} has no subfolders with images. Give it one per class, or list the files in a CSV.")
     if not all(files):
@@ -49,8 +49,12 @@ def _subfolders(root: Path) -> list[Path]:
         return sorted(path for entry in entries if entry.is_dir() and _visible(path := Path(entry.path)))
 
 
+def _within(root: Path) -> list[Path]:
+    return [Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names]
+
+
 def _visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__", "@"))
+    return not path.name.startswith(".") and path.name not in ("__MACOSX", "__pycache__", "@eaDir")
 
 
 def _is_image(path: Path, root: Path) -> bool:

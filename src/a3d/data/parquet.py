@@ -36,10 +36,12 @@ def read(source: Path, split: str, reading: Reading) -> Images:
             raise InputError(f"Row {written.index(None)} of {source} has no label. Remove it.")
         if isinstance(written[0], str):
             written, names = labels.numbered(written, reading.intake)
+            numbers = class_numbers(written, "labels")
         else:
             features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
             names = dict(enumerate(features.get(label, {}).get("names", ())))
-        ids = reading.positions(numbers := class_numbers(written, "labels"))
+            numbers, names = labels.renumbered(class_numbers(written, "labels"), names, reading.intake)
+        ids = reading.positions(numbers)
         store = Photos.written(_contents(files, image, ids), reading.size, reading.intake)
         return checked(store, numbers[ids], ids, names)
 

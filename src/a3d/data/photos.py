@@ -153,7 +153,10 @@ def decoded(path: Path, colours: int = 3) -> Image.Image:
     with opened(path) as picture:
         ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode.startswith("I"):  # Pillow would clip 16 bits to 8.
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            if not 0 <= (values := np.asarray(picture)).min() <= values.max() < 2**16:
+                raise ValueError("its values do not fit in 16 bits")
+            levels = picture.mode == "I" and picture.format == "TIFF" and values.max() < 256
+            picture = Image.fromarray((values if levels else values >> 8).astype(np.uint8))
         elif picture.mode == "F":
             if not 0 <= (values := np.asarray(picture)).min() <= values.max() <= 1:
                 raise ValueError("its floats are not all in [0, 1]")

@@ -66,16 +66,18 @@ def compare(folders: Sequence[Path]) -> Comparison:
             warnings.append(
                 f"{first} has {before.n} images and {name} {after.n}. Only the {len(old)} in both are paired."
             )
-        for score in headlines(before.values.keys() & after.values.keys()):
-            kept = before.finished[old] & after.finished[new] if score == "adversarial" else old >= 0
-            if not len(positions := new[kept]):
+        if relabelled := int((before.labels[old] != after.labels[new]).sum()):
+            warnings.append(f"{relabelled} of the paired images have another label in {name} than in {first}.")
+        for score in headlines(before.values.keys() & after.values.keys()) if len(old) else ():
+            if score == "adversarial" and not (before.finished[old].all() and after.finished[new].all()):
+                warnings.append(f"Time ran out in {first} or {name}, so their robust accuracies are not compared.")
                 continue
-            was, now = before.values[score][old[kept]].double(), after.values[score][positions].double()
-            gain, ids = (now - was) * (1 if metric(score).kind == "accuracy" else -1), after.index.ids[positions]
+            was, now = before.values[score][old].double(), after.values[score][new].double()
+            gain, ids = (now - was) * (1 if metric(score).kind == "accuracy" else -1), after.index.ids[new]
             worse, better = gain < -1e-6, gain > 1e-6
             figures = len(ids), float((now - was).mean()), _interval(score, now - was)
             changes.append(Change(name, score, *figures, ids[worse].tolist(), ids[better].tolist()))
-            for at, *values in zip(*(column[worse].tolist() for column in (positions, was, now)), strict=True):
+            for at, *values in zip(*(column[worse].tolist() for column in (new, was, now)), strict=True):
                 label, files = int(after.labels[at]), after.index.files
                 about = int(after.index.ids[at]), files[at] if files else "", after.index.names.get(label, str(label))
                 regressions.append(Regression(name, score, *about, *values))

@@ -6,8 +6,12 @@ from a3d.attacks.attack import Attack
 from a3d.core.errors import InputError
 from a3d.core.statistics import wilson
 from a3d.core.threat import Threat
+from a3d.data.labels import Sorted
 from a3d.evaluation.examiner import Examiner, Outcome
 from a3d.evaluation.verifier import commonest
+
+ENOUGH = 20
+"""Images from which no better than chance is a doubt, even where chance itself is high."""
 
 
 def of_model(examiner: Examiner, expected: float | None) -> list[str]:
@@ -23,8 +27,15 @@ def of_model(examiner: Examiner, expected: float | None) -> list[str]:
     classes = int(max(labels.max(), given.max())) + 1
     agreement = float(labels.bincount(minlength=classes) @ given.bincount(minlength=classes)) / len(labels) ** 2
     chance = max(1 / examiner.classifier.classes, agreement * (len(labels.unique()) > 1))
-    if high < (1 + chance) / 2 and (low <= chance or accuracy <= chance + 0.1 * (1 - chance)):
+    poor, near = high < (1 + chance) / 2, accuracy <= chance + 0.1 * (1 - chance)
+    if (poor and low <= chance) or (near and (poor or len(labels) >= ENOUGH)):
         return [f"The clean accuracy is {accuracy:.1%}, and chance gives {chance:.1%}. {_cause(examiner)}"]
+    names, outputs = examiner.images.names, examiner.classifier.classes
+    if isinstance(names, Sorted) and len(names) < outputs and not examiner.classifier.labels_only:
+        return [
+            f"The data's {len(names)} class names were numbered in sorted order, but the model has {outputs} classes, "
+            "so the numbers may be shifted. Name the model's classes with the option classes."
+        ]
     return []
 
 

@@ -46,7 +46,7 @@ def evaluate(
     images = replace(images, store=images.store.kept()) if isinstance(images.store, Photos) else images
     targets = _targets(options.targets, data, images) if attack and options.targets is not None else None
     for requirement in options.require:
-        gates.classes(requirement, images.labels, images.names)
+        gates.check(requirement, options, data)
     given: dict[str, Any] = {"device": device, "seed": options.seed, "batch_size": options.batch_size}
     with (
         examining(model, images, threat, attack, targets=targets, **given) as examiner,
@@ -67,6 +67,8 @@ def evaluate(
                 gallery = _gallery(outcome, examples, images)
                 assault = Assault(attack, threat, outcome, examples, gallery, len(surrogates), targets is not None)
                 clean, bill, seen = outcome.clean_share, outcome.bill, list(oracle.findings)
+                if left := int(outcome.distances.isnan().sum()):
+                    seen.insert(0, f"Time ran out before {left} images, so the robust accuracy is understated.")
             measured = profile(examiner, checks, run, workers) if checks else Profile()
             files = images.store.names() if isinstance(images.store, Photos) else []
             index = Index(images.ids, files, images.names, images.marks() if run.folder else None)
@@ -75,7 +77,7 @@ def evaluate(
             result = Evaluation(
                 images.labels, clean, assault, measured, bill, random, findings, seconds, index, doubted
             )
-            judged = gates.judged(options.require, result.values, images.labels, images.names)
+            judged = gates.judged(options.require, result.values, images.labels, data)
             result = replace(result, gates=tuple(judged))
             if run.folder and (shown := samples(examiner, checks)):
                 run.save("samples.safetensors", "samples", shown, {"order": list(shown)})

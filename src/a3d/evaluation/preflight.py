@@ -109,7 +109,7 @@ def check_classes(classes: int, labels: Tensor, targets: Tensor | None) -> None:
         if numbers.max() >= classes:
             raise InputError(
                 f"The {what} go up to {int(numbers.max())}, but the model has {classes} classes, 0 to {classes - 1}. "
-                "Number the classes from 0, in the model's order."
+                "Number the classes from 0 in the model's order, or name the model's classes with the option classes."
             )
     if targets is not None and len(same := (targets == labels).nonzero()):
         raise InputError(f"The target of image {int(same[0])} is its own label. Give every image a wrong class.")

@@ -60,7 +60,10 @@ def replay(result: Evaluation, folder: Path, model: Model, data: Images, device:
     same = len(images) == result.n and (
         images.fingerprint() == settings["data"] if marks is None else images.marks().equal(marks)
     )
-    if not (same and images.labels.equal(result.labels) and images.shape == result.assault.gallery["images"].shape[1:]):
+    shown = result.assault.gallery
+    framed = images[torch.isin(images.ids, shown["ids"])].floats()
+    alike = framed.shape == shown["images"].shape and torch.allclose(framed, shown["images"], 0, 1e-6)
+    if not (same and alike and images.labels.equal(result.labels)):
         raise InputError(
             f"These are not the images of {folder}. Give its data, read at the same size and preprocessing."
         )

@@ -217,12 +217,13 @@ class Evaluation:
 
     @property
     def reasons(self) -> list[str]:
-        """Why the figures may be wrong, if there is a sign of that. Gates that hold make up for unfinished images."""
+        """Why the figures may be wrong, if there is a sign of that. A gate may hold without all images."""
         if not self.assault:
             return list(self.doubts)
         reasons = [*self.doubts, *doubts.of_attack(self.attack, self.threat, self.outcome)]
-        if (left := int((~self.finished).sum())) and not (self.gates and all(gate.passed for gate in self.gates)):
-            reasons.append(f"Time ran out before {left} images, which do not count as robust. Run it again to go on.")
+        held = [gate.passed for gate in self.gates if gate.requirement.startswith("adversarial")]
+        if not self.finished.all() and not (held and all(held)):
+            reasons.append("Time ran out, and unfinished images do not count as robust. The same run folder goes on.")
         return reasons
 
     @property

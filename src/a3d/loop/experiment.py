@@ -27,7 +27,6 @@ from a3d.models import sources
 from a3d.nas.relaxations import RELAXATIONS
 from a3d.nas.space import random_cells
 from a3d.noise import names
-from a3d.noise.system import is_photographs
 from a3d.runtime.files import write
 from a3d.runtime.folder import open_run
 from a3d.runtime.workers import Workers
@@ -45,12 +44,8 @@ PROBE = 4
 def arms(options: ExperimentOptions, images: Images) -> list[Key]:
     """What can be refused without running is refused here."""
     for check in options.checks:
-        if check.startswith("corruption"):
-            names.corruption_names([check], images.shape)
-        elif check.startswith("perturbation"):
-            names.perturbation_names([check])
-        elif check.startswith("system") and not (options.stand_in and options.dry_run):
-            names.system_names([check], images.shape, photographs=is_photographs(images.store))
+        if check.startswith(names.KINDS) and not (check.startswith("system") and options.stand_in and options.dry_run):
+            names.parts([check], images.store)
     for attack in options.attacks:
         resolve(attack).check(Threat(options.norm, options.eps))
     for objective in set(options.objectives) - {SEARCHED}:

@@ -57,7 +57,7 @@ def _renamed(state: State, own: State) -> State:
 
     def bare(keys: State) -> dict[str, str]:
         parts = {key: [part for part in key.split(".") if part not in ("module", "_orig_mod")] for key in keys}
-        while all(len(path) > 2 for path in parts.values()) and len({path[0] for path in parts.values()}) == 1:
+        while all(len(path) > 1 for path in parts.values()) and len({path[0] for path in parts.values()}) == 1:
             parts = {key: path[1:] for key, path in parts.items()}
         return {key: ".".join(path) for key, path in parts.items()}
 

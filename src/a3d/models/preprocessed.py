@@ -31,9 +31,8 @@ class Preprocessed(nn.Module):
 
 def preprocessed(model: Model, steps: Preprocessing) -> Preprocessed:
     intake = steps.intake
-    if steps.mean is not None or steps.std is not None:
-        mean = torch.as_tensor(steps.mean if steps.mean is not None else 0.0)
-        std = torch.as_tensor(steps.std if steps.std is not None else 1.0)
+    if steps.mean is not None:
+        mean, std = torch.as_tensor(steps.mean), torch.as_tensor(steps.std)
         if len(counts := {mean.numel(), std.numel(), intake.colours or 1} - {1}) > 1:
             raise InputError("mean and std need one number, or one for each of the model's channels.")
         scale = 255 if mean.max() > 1 else 1  # Such a mean is in pixel levels.
@@ -44,11 +43,15 @@ def preprocessed(model: Model, steps: Preprocessing) -> Preprocessed:
 
 
 def intake_of(model: object) -> Intake:
+    layers = list(model.modules()) if isinstance(model, nn.Module) else []
+    outputs = next((layer.out_features for layer in reversed(layers) if isinstance(layer, nn.Linear)), None)
     if isinstance(model, Preprocessed):
-        return model.intake
+        return replace(model.intake, outputs=outputs or model.intake.outputs)
     if isinstance(model, Onnx | Exported):
         colours, height, width = (side if isinstance(side, int) else None for side in model.shape[1:])
-        return Intake(colours, (height, width) if height and width else None)
-    layers = model.modules() if isinstance(model, nn.Module) else ()
+        last = model.output.shape[-1] if isinstance(model, Onnx) and model.output.shape else None
+        return Intake(
+            colours, (height, width) if height and width else None, outputs=last if isinstance(last, int) else None
+        )
     first = next((layer.in_channels for layer in layers if isinstance(layer, nn.Conv2d)), None)
-    return Intake(first if first in (1, 3) else None)
+    return Intake(first if first in (1, 3) else None, outputs=outputs if callable(model) else 0)

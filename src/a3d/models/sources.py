@@ -42,17 +42,19 @@ def load(source: Any, options: ModelOptions | None = None) -> Model:
     build = partial(_pretrained, *named, options) if named else partial(_plain, source, options)
     model = checkpoints.fitted(build, options.checkpoint, options.trust) if options.checkpoint else build(None)
     steps = _preprocessing(*named, options, model) if named else Preprocessing(intake_of(model))
-    classes = () if options.checkpoint else steps.intake.classes
+    classes, outputs = steps.intake.classes, intake_of(model).outputs
     if options.preprocessing:
         if not (like := _library(options.preprocessing)):
             raise InputError(f"preprocessing cannot be {options.preprocessing!r}. Name a model, as in timm:resnet18.")
         steps = _preprocessing(*like, options, None)
+        classes = classes or (steps.intake.classes if len(steps.intake.classes) == outputs else ())
     if not (named or options.preprocessing or options.mean or options.std):
         return model
     if isinstance(model, nn.Module) and any(isinstance(part, Normalised) for part in model.modules()):
         raise InputError("This model normalises its images itself. Leave out mean, std and preprocessing.")
     given = {name: value for name in ("mean", "std") if (value := getattr(options, name))}
-    prepared = preprocessed(model, steps._replace(intake=replace(steps.intake, classes=classes), **given))
+    intake = replace(steps.intake, classes=() if options.checkpoint else classes, outputs=outputs)
+    prepared = preprocessed(model, steps._replace(intake=intake, **given))
     return prepared.eval() if named else prepared
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from a3d.core.errors import InputError, unknown
 from a3d.core.spec import fold_case
 from a3d.noise import corruptions, sequences, system
+
+KINDS = ("corruption", "perturbation", "system")
 
 
 def selected(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -39,3 +42,11 @@ def system_names(patterns: Sequence[str], shape: Sequence[int], *, photographs: 
     names = selected(patterns, [f"system/{name}" for name in (system.PIPELINES if photographs else system.RESIZERS)])
     system.require(names)
     return names
+
+
+def parts(patterns: Sequence[str], store: Any) -> list[str]:
+    """The names that patterns of one kind select, for the images of this store."""
+    kind, shape = patterns[0].partition("/")[0], store.shape[1:]
+    if kind == "system":
+        return system_names(patterns, shape, photographs=system.is_photographs(store))
+    return corruption_names(patterns, shape) if kind == "corruption" else perturbation_names(patterns)

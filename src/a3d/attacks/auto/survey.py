@@ -92,7 +92,7 @@ def _best_gradient(probe: Job) -> Oracle:
 
 
 def _agree(probe: Job, other: Oracle) -> bool:
-    """Whether both have the same gradients, as they do behind a mere normalisation. A contest could then show nothing."""
+    """Whether both have the same gradients, as behind a mere normalisation. A contest could then show nothing."""
     batch = rows.take(probe.batch, slice(4))
     point = probe.threat.sample(batch.key, batch.origin)
     pair = (replace(one, rescues=()).evaluate(batch, point, hinge, gradient=True) for one in (probe.oracle, other))
