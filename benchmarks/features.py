@@ -155,7 +155,7 @@ FEATURES = {
     "perturbation": check("perturbation", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 320)),
     "system": check("system", "its passes alone", (1, 10), lambda m, x, y: peers.passes(m, x, 33)),
     "jacobian": check("jacobian", "a plain loop", (1, 20), lambda m, x, y: peers.jacobian(m, x)),
-    "hessian": check("hessian", "a plain loop", (1, 10), peers.hessian),
+    "hessian": on_files("ViT", "a plain loop", (1, 4), peers.hessian, checks="hessian"),
     "search-attack": Feature(
         "the paper's DE", (4, 40), SEARCH, otherwise(SEARCH, method="de", preset="paper", trials=100)
     ),

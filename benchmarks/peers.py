@@ -7,6 +7,7 @@ import warnings
 
 import torch
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def autoattack(model, images, labels, eps, norm="linf", version="standard", seed=0, batch_size=250):
@@ -130,6 +131,7 @@ def jacobian(model, images):
         torch.autograd.grad(scores, images, torch.randn_like(scores), retain_graph=True)[0].square().sum().cpu()
 
 
+@sdpa_kernel(SDPBackend.MATH)
 def hessian(model, images, labels):
     """Eight random products."""
     (slope,) = torch.autograd.grad(F.cross_entropy(model(images.requires_grad_()), labels), images, create_graph=True)

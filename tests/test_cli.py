@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import a3d.api
 from a3d.cli.main import main
 
 SAMPLE = "--model sample --data sample"
