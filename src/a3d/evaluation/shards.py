@@ -94,13 +94,17 @@ def attacked(
     examiner: Examiner, attack: Attack, oracle: Oracle, shards: Sequence[Tensor], run: Run, workers: Workers, end: float
 ) -> tuple[Outcome, "Examples"]:
     """Every image's outcome, and apart from that the examples. Nothing is attacked after the time `end`."""
-    images, done = examiner.images, dict[int, Outcome]()
+    images, done, whole = examiner.images, set[int](), list[Outcome]()
     held = None if run.folder and 4 * math.prod(images.store.shape) > KEPT else torch.empty(images.store.shape)
 
     def note(number: int, outcome: Outcome) -> None:
         if held is not None:
             held[shards[number]] = outcome.examples
-        done[number] = outcome._replace(examples=torch.empty(len(shards[number]), 0))
+        outcome = outcome._replace(examples=torch.empty(len(shards[number]), 0))
+        if not whole:  # Kept apart, each shard's small tensors would pin the memory that its large ones had.
+            whole.append(rows.apply(lambda column: column.new_empty(len(images), *column.shape[1:]), outcome))
+        rows.put(whole[0], shards[number], outcome)
+        done.add(number)
         events.progress("Attacking", sum(len(shards[number]) for number in done), len(images))
 
     for number in range(len(shards)):
@@ -122,7 +126,7 @@ def attacked(
         note(number, outcome)
         del outcome
     files = [run.folder.absolute() / _shard(number) for number in range(len(shards))] if run.folder else []
-    return rows.concat([done[number] for number in range(len(shards))]), Examples(held, files, list(map(len, shards)))
+    return whole[0], Examples(held, files, list(map(len, shards)))
 
 
 def _shard(number: int) -> str:

@@ -75,7 +75,7 @@ def norm(patterns: Sequence[str], whole: Part, options: EvaluateOptions) -> Chec
             with torch.no_grad():
                 tried = slope = smoothness.jacobian(watched, points, 4, key)
                 if name == "hessian":
-                    tried = smoothness.hessian(watched, points, whole.images.labels[: len(points)], 1, key)
+                    tried = smoothness.hessian(watched, points[:1], whole.images.labels[:1], 1, key[:1])
                 here, again, there = map(
                     logits, (points, points, (points + STEP * seeding.signs(key, points.shape[1:])).clamp(0, 1))
                 )
