@@ -146,7 +146,7 @@ def test_searches_and_models_of_format_1_open_and_resume():
 def test_a_later_format_is_refused():
     VERBS["evaluate"](out="run")
     record = json.loads(Path("run/result.json").read_text())
-    assert record["n"] == 40 and set(record["scores"]) == {"clean", "adversarial"}
+    assert record["n"] == 20 and set(record["scores"]) == {"clean", "adversarial"}
     Path("run/result.json").write_text(json.dumps(record | {"version": 99}))
     with pytest.raises(a3d.InputError, match="version 99"):
         a3d.load("run")
