@@ -170,13 +170,13 @@ FEATURES = {
     "workers": Feature("one process", (10, 1000), SHARED, otherwise(SHARED, workers=1)),
     "replay": Feature(
         "evaluating again",
-        (10, 1000),
+        (10, 100),
         lambda n, device: ("replay", [stored(n, device)], {"model": "sample", "data": "sample"}),
         otherwise(on_sample()),
     ),
     "compare": Feature(
         "evaluating again",
-        (10, 1000),
+        (10, 100),
         lambda n, device: ("compare", [stored(n, device, seed) for seed in (0, 1)], {}),
         otherwise(on_sample()),
     ),
