@@ -73,7 +73,7 @@ def test_intervals_allow_for_seeds_and_names_stay_text(tmp_path):
     assert arm(0.5).intervals["clean"] == pytest.approx([0.451, 0.549], abs=1e-3)
     assert arm(0.4, 0.5, 0.6).intervals["clean"] == pytest.approx([0.247, 0.753], abs=0.01)
     write_tables(tmp_path, tables(Experiment([arm(0.5)], 400, 1)))
-    for suffix, text in {"csv": "'=1|2_&", "md": r"=1\|2\_\&", "tex": r"=1|2\_\&"}.items():
+    for suffix, text in {"csv": "'=1|2_&", "md": r"=1\|2\_\&", "tex": r"=1\textbar{}2\_\&"}.items():
         assert text in Path(f"tables/attacks.{suffix}").read_text()
 
 
